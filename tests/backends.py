@@ -1,7 +1,7 @@
 """The array libraries, devices and paths that the `backend` fixture runs a test on."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ class Backend:
     device: str | None = None
     kernels: str = "portable"
     needs: tuple[str, ...] = ()
+    rehearsed: bool = False
 
     @property
     def on_gpu(self):
@@ -25,8 +26,12 @@ class Backend:
         return self.device != "no_float64"
 
     @property
-    def interpreted(self):
-        return "triton" in self.needs and not self.on_gpu
+    def on_real_gpu(self):
+        return self.on_gpu and not self.rehearsed
+
+    @property
+    def fused(self):
+        return bool({"numba", "triton"} & set(self.needs))
 
     def asarray(self, values, dtype=None):
         """`values` on this backend, as the dtype of that name. Skips the test if there is no such type."""
@@ -35,6 +40,8 @@ class Backend:
         module = importlib.import_module(self.library)
         if self.library == "numpy" and dtype != "bfloat16":
             return host if dtype == host.dtype.name else host.astype(dtype)
+        if self.library == "cupy" and dtype == "bfloat16":
+            return module.asarray(host.astype(pytest.importorskip("ml_dtypes").bfloat16))
         if (dtype != "bool" and not hasattr(module, dtype)) or (dtype == "float64" and not self.has_float64):
             pytest.skip(f"this backend has no {dtype}")
         if self.library == "cupy":
@@ -50,7 +57,13 @@ class Backend:
         return to_host(array)
 
 
-# Every fused backend needs numba, because tests also make calls on host arrays.
+# A fused GPU backend runs the default, "auto", whose warning on leaving the fused path fails a test.
+_GPUS = {
+    "cuda": Backend("torch", "cuda"),
+    "cuda-fused": Backend("torch", "cuda", "auto", ("triton",)),
+    "cupy": Backend("cupy"),
+    "cupy-fused": Backend("cupy", None, "auto", ("torch", "triton")),
+}
 BACKENDS = {
     "numpy": Backend("numpy"),
     "numpy-fused": Backend("numpy", None, "fused", ("numba",)),
@@ -58,9 +71,6 @@ BACKENDS = {
     "strict-no-float64": Backend("array_api_strict", "no_float64"),
     "torch": Backend("torch", "cpu"),
     "torch-fused": Backend("torch", "cpu", "fused", ("numba",)),
-    "interpreter": Backend("torch", "cpu", "fused", ("triton", "numba")),
-    "cuda": Backend("torch", "cuda"),
-    "cuda-fused": Backend("torch", "cuda", "fused", ("triton", "numba")),
-    "cupy": Backend("cupy"),
-    "cupy-fused": Backend("cupy", None, "fused", ("torch", "triton", "numba")),
+    **_GPUS,
+    **{f"rehearsed-{name}": replace(backend, rehearsed=True) for name, backend in _GPUS.items()},
 }

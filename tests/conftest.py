@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import xclust
+from tests import rehearsal
 from tests.backends import BACKENDS
-from tests.interpreter import drop_idle_work
 from tests.ledger import Ledger
 
 DATA = Path(os.environ.get("XCLUST_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -27,18 +27,17 @@ def pytest_addoption(parser):
 
 def backend_names(config):
     named = config.getoption("backends")
-    return named.split(",") if named else [name for name in BACKENDS if name != "interpreter"]
+    return named.split(",") if named else [name for name in BACKENDS if not BACKENDS[name].rehearsed]
 
 
 def pytest_configure(config):
     names = backend_names(config)
     if unknown := set(names) - set(BACKENDS):
         raise pytest.UsageError(f"unknown backends: {', '.join(unknown)}")
-    if "interpreter" in names:
-        if len(names) > 1:
-            raise pytest.UsageError("Triton interprets for a whole process: run that backend alone")
-        os.environ["TRITON_INTERPRET"] = "1"
-        drop_idle_work()
+    if any(BACKENDS[name].rehearsed for name in names):
+        if not all(BACKENDS[name].rehearsed for name in names):
+            raise pytest.UsageError("a rehearsal takes over the whole process: run its backends alone")
+        rehearsal.install()
     if path := config.getoption("ledger"):
         config.pluginmanager.register(Ledger(path))
 
@@ -63,8 +62,8 @@ def backend(request):
         (pytest.fail if request.config.getoption("require_gpu") else pytest.skip)("no CUDA device")
     for name in chosen.needs:
         load(name)
-    if chosen.interpreted and request.node.get_closest_marker("slow"):
-        pytest.skip("too slow for Triton's interpreter")
+    if chosen.rehearsed and (mark := request.node.get_closest_marker("unrehearsed")):
+        pytest.skip(f"not rehearsed: {mark.args[0]}")
     with xclust.use_kernels(chosen.kernels):
         yield chosen
 

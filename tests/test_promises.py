@@ -129,7 +129,7 @@ def test_copies_of_a_centre_lose_to_the_first(backend, d):
 @pytest.mark.slow
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_the_same_seed_gives_the_same_bits(backend, init):
-    n = 200_000 if backend.on_gpu else 5000
+    n = 200_000 if backend.on_real_gpu else 5000
     x, weights = backend.asarray(mixture(n, 20, 30)), np.random.default_rng(0).random(n)
 
     def fit(seed):
@@ -258,7 +258,7 @@ def test_the_callers_modes_change_no_bit_and_no_graph_is_kept(backend, torch, mo
         options = {"n_init": 2, "max_iter": 3, "random_state": 0}
         return (
             xclust.kmeans(inputs[0], 2, refine=True, **options),
-            xclust.kmeans(inputs[1], 70 if backend.on_gpu else 6, sample_weight=weights, **options),
+            xclust.kmeans(inputs[1], 70 if backend.on_real_gpu else 6, sample_weight=weights, **options),
             xclust.kmeans(inputs[1], 3, sample_weight=weights, metric="cityblock", **options),
         )
 
@@ -310,7 +310,7 @@ def peak_bytes(backend):
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", ["euclidean", "correlation", "cityblock", "hamming"])
 def test_memory_does_not_grow_as_n_times_k(backend, peak_bytes, metric):
-    n, k = (4_000_000 if backend.on_gpu else 60_000), 512
+    n, k = (4_000_000 if backend.on_real_gpu else 60_000), 512
     x = mixture(n, 24, 1, spread=0)
     x = backend.asarray(np.float32(x > 0) if metric == "hamming" else x)
 
@@ -325,7 +325,7 @@ def test_memory_does_not_grow_as_n_times_k(backend, peak_bytes, metric):
 
 @pytest.mark.slow
 def test_memory_does_not_grow_as_replicates_times_the_data(backend, peak_bytes):
-    x = backend.asarray(mixture(400_000 if backend.on_gpu else 20_000, 512, 4))
+    x = backend.asarray(mixture(400_000 if backend.on_real_gpu else 20_000, 512, 4))
 
     def fit(rows):
         xclust.kmeans(rows, 4, n_init=30, max_iter=2, random_state=0)
@@ -336,7 +336,7 @@ def test_memory_does_not_grow_as_replicates_times_the_data(backend, peak_bytes):
 
 @pytest.mark.slow
 def test_scores_over_all_pairs_take_no_n_by_n_memory(backend, peak_bytes):
-    n = 100_000 if backend.on_gpu else 8000
+    n = 100_000 if backend.on_real_gpu else 8000
     x, labels = backend.asarray(mixture(n, 4, 3)), backend.asarray(np.arange(n) % 3)
     xclust.evaluate(None, labels[:50], x=x[:50], scores="all")
     assert peak_bytes(lambda: xclust.evaluate(None, labels, x=x, scores="all")) < n * n

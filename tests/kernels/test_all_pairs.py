@@ -57,7 +57,7 @@ def test_several_tiles_with_a_near_duplicate_between_them(backend, metric):
 @pytest.mark.slow
 @pytest.mark.parametrize("d", [129, 4097])
 def test_wide_rows(backend, d):
-    x, labels = rows_in_clusters([70, 30, 40] if d < 1000 or backend.on_gpu else [9, 5, 4], d, "float32")
+    x, labels = rows_in_clusters([70, 30, 40] if d < 1000 or backend.on_real_gpu else [9, 5, 4], d, "float32")
     assert_matches_direct_differences(backend, x, labels, "euclidean")
 
 

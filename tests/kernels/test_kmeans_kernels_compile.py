@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from xclust._kernels.contracts import Active, Assignment, Block, Frame, Precision, Rule
-from xclust._kernels.paths import interpreting
+
 
 torch = pytest.importorskip("torch")
 GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
@@ -14,7 +14,7 @@ bounds, launch, lloyd, search = (
     import_module(f"xclust._kernels.cuda.{name}") for name in ("bounds", "launch", "lloyd", "search")
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(interpreting(), reason="the interpreter compiles nothing")]
+pytestmark = pytest.mark.slow
 SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 
 

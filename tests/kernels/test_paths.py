@@ -43,7 +43,7 @@ def test_a_fit_and_predict_take_the_path_that_was_asked_for(backend):
     with paths.paths_taken() as taken:
         xclust.kmeans(x, 2, n_init=1).predict(x)
     fused = "triton" if "triton" in backend.needs else "numba"
-    assert taken == [fused if backend.kernels == "fused" else "portable"] * 2
+    assert taken == [fused if backend.fused else "portable"] * 2
 
 
 @needs_numba

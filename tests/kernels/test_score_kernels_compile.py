@@ -2,13 +2,12 @@ from importlib import import_module
 
 import pytest
 
-from xclust._kernels.paths import interpreting
 
 torch = pytest.importorskip("torch")
 GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
 all_pairs, counting = (import_module(f"xclust._kernels.cuda.{name}") for name in ("all_pairs", "counting"))
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(interpreting(), reason="the interpreter compiles nothing")]
+pytestmark = pytest.mark.slow
 SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 
 

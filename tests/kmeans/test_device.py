@@ -144,13 +144,14 @@ def test_cuda_by_name_leaves_gpu_data_in_its_library(backend, gpu):
 
 
 @pytest.mark.slow
+@pytest.mark.unrehearsed("1 GB; test_gpu.py has a small GPU instead")
 def test_a_lowered_budget_gives_the_resident_result_in_less_memory(backend, gpu, device, monkeypatch):
     x = np.tile(mixture(250_000, 128, 40, spread=0.3), (8, 1))
     x[:, 0] += np.linspace(0, 1, len(x), dtype=np.float32)  # no block is a copy of another
     options = {"n_init": 2, "max_iter": 4, "random_state": 0, "device": device}
     monkeypatch.setattr(rows, "STREAMED_BLOCK", 1 << 20)
     resident = xclust.kmeans(x, 40, **options)
-    through_torch = backend.library == "torch" or backend.kernels == "fused"
+    through_torch = backend.library == "torch" or backend.fused
     if through_torch:
         cuda = importlib.import_module("torch").cuda
         cuda.empty_cache()
@@ -188,6 +189,7 @@ def test_a_one_rank_nccl_group(backend, gpu, device, source, monkeypatch):
     assert scores == pytest.approx(xclust.evaluate(alone.labels, started.labels, x=given))
 
 
+@pytest.mark.unrehearsed("its streams keep no order; test_gpu.py reads the log instead")
 def test_work_queues_on_the_current_stream(backend, gpu):
     x = mixture(4000, 16, 6, spread=0.7)
     expected, source = naive_lloyd(x, x[:6], max_iter=3)[0], backend.asarray(x)
@@ -207,6 +209,7 @@ def test_work_queues_on_the_current_stream(backend, gpu):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("n", "d", "k"), [(2**21 + 5, 1024, 4), (2**21 + 5, 32, 1024)], ids=["n*d", "n*k"])
+@pytest.mark.unrehearsed("the fault needs 2**31 entries")
 def test_offsets_beyond_32_bits(backend, gpu, n, d, k):
     centers = np.random.default_rng(0).integers(-8, 8, (k, d)).astype(np.float16)
     planted = np.random.default_rng(1).integers(k, size=n)

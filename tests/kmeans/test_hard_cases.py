@@ -23,7 +23,7 @@ def test_far_from_the_origin(backend):
 
 @pytest.mark.parametrize("given_start", [True, False])
 def test_cancellation_that_centring_cannot_cure(backend, given_start):
-    x, planted = blobs([-1e4, -1e4 + 1, 1e4, 1e4 + 1], m=50 if backend.interpreted else 500, d=128)
+    x, planted = blobs([-1e4, -1e4 + 1, 1e4, 1e4 + 1], m=50 if backend.rehearsed else 500, d=128)
     result = fit(backend, x, 4, init=means_of(x, planted) if given_start else "k-means++")
     assert same_partition(backend.to_numpy(result.labels), planted)
 
@@ -79,6 +79,7 @@ def test_every_dtype_and_magnitude(backend, dtype, factor):
 
 
 @pytest.mark.slow
+@pytest.mark.unrehearsed("the fault needs 2**24 rows")
 def test_narrow_sums_do_not_stall(backend):
     x = np.tile(np.float32([1, 2]), 10**7)[:, None]
     result = fit(backend, x, 1, n_init=1)
@@ -87,6 +88,7 @@ def test_narrow_sums_do_not_stall(backend):
 
 
 @pytest.mark.slow
+@pytest.mark.unrehearsed("the fault needs 2**24 rows")
 def test_seeding_finds_a_distant_row_past_two_to_the_24(backend):
     x = np.random.default_rng(0).random((2**24 + 9, 1), dtype=np.float32)
     x[-1] = 1e6
@@ -169,6 +171,7 @@ def test_rows_of_zero_weight_have_no_influence(backend, init):
 
 
 @pytest.mark.slow
+@pytest.mark.unrehearsed("the fault needs 2**31 scores")
 def test_more_than_two_to_the_31_scores(backend):
     if backend.kernels == "portable" and not backend.on_gpu and backend.library != "numpy":
         pytest.skip("ten seconds each, for the same tiles as on NumPy")
@@ -180,6 +183,7 @@ def test_more_than_two_to_the_31_scores(backend):
 
 
 @pytest.mark.slow
+@pytest.mark.unrehearsed("the fault needs 2**31 entries")
 def test_more_than_two_to_the_31_entries(backend, monkeypatch):
     if not backend.on_gpu:
         pytest.skip("takes 12 GB; blocks keep a CPU's offsets small")

@@ -39,7 +39,7 @@ def test_agrees_with_a_naive_loop(backend, metric, weighted, dtype):
 def test_every_replicate_agrees_with_a_naive_loop(backend, n, d, k, replicates):
     x = mixture(n, d, k, spread=0.4)
     starts = x[: replicates * k].reshape(replicates, k, d)
-    max_iter = 4 if backend.interpreted else 300
+    max_iter = 4 if backend.rehearsed else 300
     result = xclust.kmeans(backend.asarray(x), k, init=starts, tol=0, max_iter=max_iter)
     expected = [naive_lloyd(x, start, max_iter=max_iter)[1] for start in starts]
     np.testing.assert_allclose(backend.to_numpy(result.replicate_centers), expected, atol=1e-6, rtol=0)
@@ -171,6 +171,7 @@ def test_iris_from_its_first_rows(backend, data_file, reference, start):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.uint8])
+@pytest.mark.unrehearsed("minutes; the main stage of benchmarks/gpu.sh rehearses it")
 def test_mnist_from_its_first_rows(backend, data_file, reference, dtype):
     stored = scipy.io.loadmat(data_file("mnist3000.mat"))
     expected = reference["kmeans"]["mnist3000"]["from_first_ten_rows"]

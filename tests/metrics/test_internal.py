@@ -230,7 +230,7 @@ def load(data_file, name):
 def test_real_data(backend, data_file, reference, name):
     expected = reference["internal_on_true_labels"][name]
     fastest_on_cpu = backend.library == "numpy" and backend.kernels == "fused"
-    if expected["n"] >= 10_000 and not (backend.on_gpu or fastest_on_cpu):
+    if expected["n"] >= 10_000 and not (backend.on_real_gpu or fastest_on_cpu):
         pytest.skip("the larger sets run on a GPU and on the fused NumPy path")
     x, labels = load(data_file, name)
     rows = backend.asarray(x)

@@ -1,0 +1,83 @@
+"""What the stand-ins share: the kind of GPU, the current one, its memory, and a log of the work asked of it."""
+
+import os
+import sys
+import threading
+import weakref
+from contextlib import contextmanager
+from typing import NamedTuple
+
+COUNT = 3
+CAPABILITY = int(os.environ.get("XCLUST_REHEARSED_CAPABILITY", "90"))
+SHARED_MEMORY = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10, 120: 99 << 10}
+
+
+class _Current(threading.local):
+    device = 0
+
+
+current = _Current()
+
+
+class Memory:
+    """Bytes in torch's live tensors, without an operator's own scratch, and idle in each library's pool."""
+
+    def __init__(self):
+        self.capacity, self.idle = 78 << 30, {"torch": 0, "cupy": 0}
+        self.held = self.peak = 0
+        self._storages = set()
+
+    @property
+    def free(self):
+        return self.capacity - self.held - sum(self.idle.values())
+
+    def hold(self, storage):
+        if id(storage) not in self._storages:
+            self._storages.add(id(storage))
+            self.held += storage.nbytes()
+            self.peak = max(self.peak, self.held)
+            weakref.finalize(storage, self._release, id(storage), storage.nbytes())
+
+    def _release(self, key, size):
+        self._storages.remove(key)
+        self.held -= size
+
+
+memory = Memory()
+
+
+class Event(NamedTuple):
+    kind: str  # "launch", "wait" (of the host for the device), "upload", "product" or "stream" (a new one)
+    name: str
+    amount: int  # bytes of an upload, multiplications of a product, else 1
+    stream: int | None
+    line: str  # of xclust
+
+
+class Log(list):
+    def total(self, kind):
+        return sum(event.amount for event in self if event.kind == kind)
+
+
+_logs = []
+
+
+def note(kind, name, amount=1, stream=None):
+    if not _logs:
+        return
+    frame = sys._getframe(1)
+    while frame and f"{os.sep}xclust{os.sep}_" not in frame.f_code.co_filename:
+        frame = frame.f_back
+    line = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "the caller"
+    for log in _logs:
+        log.append(Event(kind, name, amount, stream, line))
+
+
+@contextmanager
+def logged():
+    """The events of a block. A launch is one operator, though a sort is several kernels on a GPU."""
+    _logs.append(Log())
+    try:
+        yield _logs[-1]
+    finally:
+        _logs.pop()
