@@ -1,7 +1,6 @@
 """`nox` runs every check. `nox -s torch -- -k silhouette` runs one session, with arguments for pytest."""
 
-import os
-import shutil
+import platform
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +11,9 @@ nox.options.default_venv_backend = "virtualenv"
 nox.options.reuse_venv = "yes"
 
 TORCH = "torch==2.13.0"
+CAN_REHEARSE = sys.platform == "linux" and platform.machine() == "x86_64"
+ARRIVAL_TESTS = ["tests/gpu", "tests/kmeans/test_device.py", "tests/torch"]
+SHORT_PASS = "check_fails_and_names or caches_follow or fusing_does_not"  # between them, every kernel
 # Each session offers all the tests of its backends, and leaves out those that passed earlier in this run.
 _ledger = tempfile.TemporaryDirectory()
 
@@ -64,27 +66,20 @@ def strict(session: nox.Session) -> None:
 
 
 @nox.session
-def cupy(session: nox.Session) -> None:
-    """CuPy. Without a GPU it must import, and the tests skip. XCLUST_CUDA=12 chooses that build."""
-    extras = f"test,plot,cuda{os.environ.get('XCLUST_CUDA', '13')}"
-    # The fused tests need torch to launch and numba for host arrays: only worth installing beside a GPU.
-    install(session, "-e", f".[{extras}]", *[TORCH, "numba"] * bool(shutil.which("nvidia-smi")))
-    pytest(session, "cupy,cupy-fused", "--backend-tests-only", "--numprocesses=0")
-
-
-@nox.session
 def torch(session: nox.Session) -> None:
-    """torch, numba and every extra."""
+    """torch, numba and every extra; then the GPU backends, rehearsed."""
     install(session, TORCH, "lightning", "polars", "-e", ".[test,all,torch]")
-    pytest(session, "numpy,numpy-fused,torch,torch-fused,cuda,cuda-fused")
+    if CAN_REHEARSE:
+        install(session, "triton~=3.6.0", "cupy-cuda13x", "ml_dtypes")
+    pytest(session, "numpy,numpy-fused,torch,torch-fused")
+    if not CAN_REHEARSE:
+        return
+    session.env["OMP_NUM_THREADS"] = "1"  # a rehearsed GPU has one thread, so each core takes a process
+    pytest(session, "rehearsed-cuda-fused,rehearsed-cupy", "--backend-tests-only")
+    # The other two run the same kernels and the same portable code: what is new is how arrays get there.
+    pytest(session, "rehearsed-cuda,rehearsed-cupy-fused", "--backend-tests-only", *ARRIVAL_TESTS)
 
-
-@nox.session
-def triton(session: nox.Session) -> None:
-    """The GPU kernels without a GPU: run in Triton's interpreter, and compiled for each architecture."""
-    if sys.platform != "linux":
-        session.skip("Triton needs Linux")
-    install(session, TORCH, "triton~=3.9.0", "-e", ".[test,torch,fast]")
-    session.env["OMP_NUM_THREADS"] = "1"  # the interpreter has one thread, so each core takes a process
-    pytest(session, "interpreter", "--backend-tests-only")
-    pytest(session, "torch", "-k", "compile")
+    newest = Path(session.create_tmp(), "newest").resolve()
+    install(session, "--no-deps", "--upgrade", f"--target={newest}", "triton")
+    session.env.update(PYTHONPATH=str(newest), XCLUST_REHEARSED_CAPABILITY="80")
+    pytest(session, "rehearsed-cuda-fused", "--ledger=", "-k", SHORT_PASS)

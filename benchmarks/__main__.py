@@ -21,7 +21,13 @@ SUITES = {
         "scores": "scores.cpu_rows",
         "command": "command.cpu_rows",
     },
-    "gpu": {"kmeans": "kmeans_gpu.rows", "scores": "scores.gpu_rows"},
+    "gpu": {
+        "headline": "kmeans_gpu.headline_rows",
+        "streaming": "kmeans_gpu.streaming_rows",
+        "workloads": "kmeans_gpu.other_rows",
+        "scores": "scores.gpu_rows",
+        "tiles": "tiles.rows",
+    },
 }
 LIBRARIES = (
     *("numpy", "numba", "torch", "triton", "cupy", "scikit-learn", "torchmetrics"),
@@ -29,13 +35,13 @@ LIBRARIES = (
 )
 
 
-def machine(target: str, toy: bool) -> dict[str, str]:
+def machine(target: str) -> dict[str, str]:
     cpu = Path("/proc/cpuinfo")
     lines = cpu.read_text().splitlines() if cpu.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
     found = {"processor": f"{os.cpu_count()} × {names[0] if names else platform.processor()}"}
     if target == "gpu":
-        found["GPU"] = "Triton's interpreter" if toy else import_module("torch").cuda.get_device_name()
+        found["GPU"] = import_module("torch").cuda.get_device_name()
     versions = {d.name: d.version for d in metadata.distributions() if d.name.startswith(LIBRARIES)}
     return found | {"Python": platform.python_version()} | dict(sorted(versions.items()))
 
@@ -61,16 +67,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=SUITES)
     parser.add_argument("suites", nargs="*", help="default: all of the target's")
-    parser.add_argument("--toy", action="store_true", help="gpu: tiny sizes in Triton's interpreter")
+    parser.add_argument("--toy", action="store_true", help="gpu: sizes that a rehearsed GPU can take")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES[options.target]):
         parser.error(f"no suite {', '.join(unknown)}; choose from {', '.join(SUITES[options.target])}")
-    if options.toy:
-        os.environ["TRITON_INTERPRET"] = "1"
-    elif options.target == "gpu" and not import_module("torch").cuda.is_available():
-        parser.error("there is no CUDA device; --toy runs in Triton's interpreter")
-    described, rows = machine(options.target, options.toy), []
+    if options.target == "gpu" and not import_module("torch").cuda.is_available():
+        parser.error("there is no CUDA device; `benchmarks/gpu.sh DIR --rehearse` needs none")
+    described, rows = machine(options.target), []
     lines = [
         ", ".join(f"{name} {value}" for name, value in described.items()) + "\n",
         "| Workload | Seconds | First call | Peer's time over ours | Checks |",

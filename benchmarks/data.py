@@ -27,7 +27,8 @@ def embeddings(n: int, d: int, device: str | None = None) -> Any:
         import torch
 
         topic, means, mixing = (torch.as_tensor(part, device=device) for part in (topic, means, mixing))
-        noise = torch.randn(n, d, device=device, generator=torch.Generator(device).manual_seed(0))
+        torch.manual_seed(0)
+        noise = torch.randn(n, d, device=device)
     x = (means[topic] + noise) @ mixing
     return x / ((x * x).sum(1) ** 0.5)[:, None]
 
@@ -42,7 +43,8 @@ def mixture(n: int, d: int, k: int) -> tuple[np.ndarray, np.ndarray]:
 def mnist_3000() -> np.ndarray:
     from scipy.io import loadmat
 
-    return np.ascontiguousarray(loadmat(DATA / "mnist3000.mat")["X"], np.float32)
+    with (DATA / "mnist3000.mat").open("rb") as file:  # given a missing path, loadmat raises a bare OSError
+        return np.ascontiguousarray(loadmat(file)["X"], np.float32)
 
 
 def mnist() -> np.ndarray:

@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,24 +21,58 @@ ITERATIONS = 20
 @dataclass(frozen=True)
 class Workload:
     name: str
-    rows: Callable[[], Any]
+    n: int
+    d: int
     k: int
     replicates: int = 1
+    real: Callable[[], np.ndarray] | None = None
+    toy: bool = False
+
+    def shrunk(self) -> "Workload":
+        """A size that a rehearsed GPU can take, and that still selects the same kind of tile."""
+        k = self.k if self.k <= 32 else 40 if self.k <= 128 else 130
+        return Workload(self.name, 260, 16, k, min(self.replicates, 2), toy=True)
+
+    def rows(self) -> torch.Tensor:
+        if self.real:
+            return torch.as_tensor(self.real(), device="cuda")
+        return data.embeddings(self.n, self.d, "cuda")
 
 
-def _embeddings(n: int, d: int) -> Callable[[], Any]:
-    return partial(data.embeddings, n, d, "cuda")
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("G1", 3000, 784, 10, 50, data.mnist_3000),
+        Workload("G2", 70_000, 784, 10, 50, data.mnist),
+        Workload("G3", 50_000, 384, 100, 10),
+        Workload("G4", 10**6, 128, 1024),
+        Workload("G5", 10**6, 768, 1024),
+        Workload("G6", 10**6, 128, 16_384),
+    )
+}
+HEADLINE = ["G1", "G3", "G4"]
 
 
-WORKLOADS = [
-    Workload("G1", data.mnist_3000, 10, 50),
-    Workload("G2", data.mnist, 10, 50),
-    Workload("G3", _embeddings(50_000, 384), 100, 10),
-    Workload("G4", _embeddings(10**6, 128), 1024),
-    Workload("G5", _embeddings(10**6, 768), 1024),
-    Workload("G6", _embeddings(10**6, 128), 16_384),
-]
-TOY = Workload("Toy", partial(data.embeddings, 150, 16), 3, 2)
+def loaded(names: list[str], toy: bool) -> Iterator[tuple[torch.Tensor, Workload]]:
+    """The workloads whose data is present, to be run on the fused path."""
+    for name in names:
+        workload = WORKLOADS[name].shrunk() if toy else WORKLOADS[name]
+        try:
+            x = workload.rows()
+        except FileNotFoundError as error:
+            print(f"{name} is not run: {error}")
+            continue
+        with xclust.use_kernels("fused"):
+            yield x, workload
+
+
+def fixed_fit(x: Any, workload: Workload, starts: Any, **options: Any) -> xclust.KMeansResult:
+    iterations = 2 if workload.toy else ITERATIONS
+    return xclust.kmeans(x, workload.k, init=starts, max_iter=iterations, tol=0, **options)
+
+
+def timed(title: str, workload: Workload, ours: Callable[[], Any], peers: Any) -> tuple[Row, dict[str, Any]]:
+    return race(title, ours, peers, rounds=1 if workload.toy else 3, wait=torch.cuda.synchronize)
 
 
 def starting_rows(x: torch.Tensor, workload: Workload) -> torch.Tensor:
@@ -101,9 +136,9 @@ def faiss(x: torch.Tensor, starts: torch.Tensor, iterations: int) -> tuple[Any, 
     return labels, centers
 
 
-def _peers(x: torch.Tensor) -> dict[str, Any]:
+def _peers(x: torch.Tensor, toy: bool) -> dict[str, Any]:
     def found(module: str) -> bool:
-        return x.is_cuda and find_spec(module) is not None
+        return not toy and find_spec(module) is not None  # only our own kernels are rehearsed
 
     peers = {"flashlib": flashlib if found("flashlib") else None}
     if x.dtype == torch.float32:
@@ -116,16 +151,12 @@ def _peers(x: torch.Tensor) -> dict[str, Any]:
     return peers
 
 
-def _wait() -> None:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-
-
-def product_ceiling(device: str) -> float:
+def product_ceiling(toy: bool) -> float:
     """Operations a second in a large float16 product."""
-    size = 8192 if device == "cuda" else 64
-    square = torch.randn(size, size, device=device, dtype=torch.float16)
-    return 20 * size**3 / race("", lambda: [square @ square for _ in range(10)], {}, wait=_wait)[0].seconds
+    size = 64 if toy else 8192
+    square = torch.randn(size, size, device="cuda", dtype=torch.float16)
+    row, _ = race("", lambda: [square @ square for _ in range(10)], {}, wait=torch.cuda.synchronize)
+    return 20 * size**3 / row.seconds
 
 
 def _title(x: torch.Tensor, workload: Workload, variant: str) -> str:
@@ -134,16 +165,15 @@ def _title(x: torch.Tensor, workload: Workload, variant: str) -> str:
 
 
 def fixed_row(x: torch.Tensor, workload: Workload, ceiling: float) -> Row:
-    starts, iterations = starting_rows(x, workload), ITERATIONS if x.is_cuda else 2
-
-    def fit(rows: Any, init: Any) -> xclust.KMeansResult:
-        return xclust.kmeans(rows, workload.k, init=init, max_iter=iterations, tol=0)
-
-    peers = {name: peer and partial(peer, x, starts, iterations) for name, peer in _peers(x).items()}
-    if x.is_cuda and x.dtype == torch.float32 and find_spec("cupy"):
-        peers["xclust on CuPy"] = partial(fit, *map(import_module("cupy").from_dlpack, (x, starts)))
-    title = _title(x, workload, str(x.dtype).removeprefix("torch."))
-    row, answers = race(title, partial(fit, x, starts), peers, rounds=5 if x.is_cuda else 1, wait=_wait)
+    starts, iterations = starting_rows(x, workload), 2 if workload.toy else ITERATIONS
+    fit = partial(fixed_fit, x, workload, starts)
+    peers = {
+        name: peer and partial(peer, x, starts, iterations) for name, peer in _peers(x, workload.toy).items()
+    }
+    if x.dtype == torch.float32 and find_spec("cupy"):
+        view = import_module("cupy").from_dlpack
+        peers["xclust on CuPy"] = partial(fixed_fit, view(x), workload, view(starts))
+    row, answers = timed(_title(x, workload, str(x.dtype).removeprefix("torch.")), workload, fit, peers)
     result = answers.pop("xclust")
     inertia, row.checks["wrong labels"] = audit(x, result.centers, result.labels)
     row.checks["inertia error"] = abs(result.inertia / inertia - 1)
@@ -152,35 +182,52 @@ def fixed_row(x: torch.Tensor, workload: Workload, ceiling: float) -> Row:
     best = int(result.replicate_inertia.argmin())
     for name, (labels, centers) in answers.items():
         row.checks[f"{name} inertia ratio"] = audit(x, centers[best], labels[best])[0] / inertia
-    if x.is_cuda:
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        row.checks["repeats"] = torch.equal(fit(x, starts).replicate_centers, result.replicate_centers)
-        row.checks["peak MB beyond x"] = (torch.cuda.max_memory_allocated() - before) / 1e6
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    row.checks["repeats"] = torch.equal(fit().replicate_centers, result.replicate_centers)
+    row.checks["peak MB beyond x"] = (torch.cuda.max_memory_allocated() - before) / 1e6
     row.checks["share of ceiling"] = 2 * iterations * len(x) * starts.numel() / ceiling / row.seconds
     return row
 
 
 def default_row(x: torch.Tensor, workload: Workload) -> Row:
     fit = partial(xclust.kmeans, x, workload.k, n_init=workload.replicates, random_state=0)
-    row, answers = race(_title(x, workload, "k-means++ to convergence"), fit, {}, wait=_wait)
+    parts = {
+        "seeding and one iteration": partial(fit, max_iter=1),
+        "20 iterations from given rows": partial(fixed_fit, x, workload, starting_rows(x, workload)),
+    }
+    ours = partial(fit, max_iter=2) if workload.toy else fit
+    row, answers = timed(_title(x, workload, "k-means++ to convergence"), workload, ours, parts)
     result = answers["xclust"]
     row.checks |= {"iterations": result.n_iter, "wrong labels": audit(x, result.centers, result.labels)[1]}
     return row
 
 
-def rows(toy: bool = False) -> Iterator[Row]:
-    """With `toy`, small CPU tensors go through Triton's interpreter."""
-    device = "cpu" if toy else "cuda"
-    ceiling = product_ceiling(device)
-    for workload in [TOY] if toy else WORKLOADS:
-        try:
-            x = torch.as_tensor(workload.rows(), device=device)
-        except FileNotFoundError as error:
-            print(f"{workload.name} is not run: {error}")
-            continue
-        with xclust.use_kernels("fused"):
-            found = [fixed_row(x, workload, ceiling), fixed_row(x.half(), workload, ceiling)]
-            if workload.name in ("G1", "G3", "G4"):
-                found.append(default_row(x, workload))
-        yield from found
+def _rows(names: list[str], toy: bool) -> Iterator[Row]:
+    """float32 first for all of them, in case time runs out."""
+    ceiling = product_ceiling(toy)
+    for dtype in (torch.float32, torch.float16):
+        for x, workload in loaded(names, toy):
+            yield fixed_row(x.to(dtype), workload, ceiling)
+
+
+def headline_rows(toy: bool) -> Iterator[Row]:
+    yield from _rows(HEADLINE, toy)
+    for x, workload in loaded(HEADLINE, toy):
+        yield default_row(x, workload)
+
+
+def other_rows(toy: bool) -> Iterator[Row]:
+    return _rows([name for name in WORKLOADS if name not in HEADLINE], toy)
+
+
+def streaming_rows(toy: bool) -> Iterator[Row]:
+    """Rows on the host, of which none may stay on the GPU."""
+    for x, workload in loaded(["G4"], toy):
+        starts = starting_rows(x, workload)
+        from_host = partial(fixed_fit, x.cpu().numpy(), workload, starts, device="cuda")
+        streamed = patch("xclust._kmeans.rows.resident_bytes", lambda *_: 0)(from_host)
+        peers = {"copied once": from_host, "already there": partial(fixed_fit, x, workload, starts)}
+        row, answers = timed(_title(x, workload, "streamed on every pass"), workload, streamed, peers)
+        row.checks["same labels"] = np.array_equal(answers["xclust"].labels, answers["copied once"].labels)
+        yield row

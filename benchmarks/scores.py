@@ -178,23 +178,21 @@ def tiled_cdist(x: Any, labels: Any, k: int) -> list[float]:
 
 
 def gpu_rows(toy: bool) -> Iterator[Row]:
-    """With `toy`, small CPU tensors go through Triton's interpreter."""
-    yield from _gpu_rows(toy, "torch")
-    if not toy and find_spec("cupy"):
-        yield from _gpu_rows(toy, "cupy")
+    for library in filter(find_spec, ["torch", "cupy"]):
+        yield from _gpu_rows(toy, library)
 
 
 def _gpu_rows(toy: bool, library: str) -> Iterator[Row]:
     import torch
 
-    device, wait = ("cpu", None) if toy else ("cuda", torch.cuda.synchronize)
+    device, wait = "cuda", torch.cuda.synchronize
     rounds = 1 if toy else 5
 
     def ours(*arrays: Any) -> list[Any]:
         return [import_module("cupy").from_dlpack(array) if library == "cupy" else array for array in arrays]
 
     def evaluate(*labels: Any, **options: Any) -> list[float]:
-        with xclust.use_kernels("fused" if toy else "auto"):
+        with xclust.use_kernels("fused"):
             return list(xclust.evaluate(*labels, **options).values())
 
     n, k = (3000, 10) if toy else (10**7, 1000)

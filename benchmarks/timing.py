@@ -62,8 +62,15 @@ def race(
             seconds.append(timed(name))
         return statistics.median(seconds)
 
-    first = {name: turn(name, 0) for name in calls}
-    repeated = [name for name in calls if name == "xclust" or first[name] <= 5 or wait]
+    first = {}
+    for name in calls:
+        try:
+            first[name] = turn(name, 0)
+        except Exception as error:  # a peer's failure must not cost the other figures
+            if name == "xclust":
+                raise
+            print(f"{name} failed on {workload}: {error!r}", file=sys.stderr)
+    repeated = [name for name in first if name == "xclust" or first[name] <= 5 or wait]
     # Taking turns spreads a machine's slow spells over all the contenders.
     turns = [{name: turn(name, 0.1) for name in repeated} for _ in range(rounds)]
     medians = first | {name: statistics.median(each[name] for each in turns) for name in repeated}

@@ -33,6 +33,10 @@ class Backend:
     def fused(self):
         return bool({"numba", "triton"} & set(self.needs))
 
+    def size(self, usual, *, gpu=None, rehearsal=None):
+        """A job's size here. A real GPU may need more to show a fault, and a rehearsed one is slow."""
+        return (rehearsal if self.rehearsed else gpu if self.on_gpu else None) or usual
+
     def asarray(self, values, dtype=None):
         """`values` on this backend, as the dtype of that name. Skips the test if there is no such type."""
         host = np.asarray(values)

@@ -22,7 +22,8 @@ def pytest_addoption(parser):
     )
     parser.addoption("--backend-tests-only", action="store_true", help="leave out tests that take no backend")
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, without a GPU")
-    parser.addoption("--ledger", type=Path, help="a file of passed tests: leave those out, and add to it")
+    parser.addoption("--rehearse-anyway", action="store_true", help="also rehearse tests marked unrehearsed")
+    parser.addoption("--ledger", help="a file of passed tests: leave those out, and add to it")
 
 
 def backend_names(config):
@@ -39,7 +40,7 @@ def pytest_configure(config):
             raise pytest.UsageError("a rehearsal takes over the whole process: run its backends alone")
         rehearsal.install()
     if path := config.getoption("ledger"):
-        config.pluginmanager.register(Ledger(path))
+        config.pluginmanager.register(Ledger(Path(path)))
 
 
 def pytest_generate_tests(metafunc):
@@ -62,10 +63,19 @@ def backend(request):
         (pytest.fail if request.config.getoption("require_gpu") else pytest.skip)("no CUDA device")
     for name in chosen.needs:
         load(name)
-    if chosen.rehearsed and (mark := request.node.get_closest_marker("unrehearsed")):
+    mark = request.node.get_closest_marker("unrehearsed")
+    if mark and chosen.rehearsed and not request.config.getoption("rehearse_anyway"):
         pytest.skip(f"not rehearsed: {mark.args[0]}")
     with xclust.use_kernels(chosen.kernels):
         yield chosen
+
+
+@pytest.fixture
+def gpu(backend):
+    """The backend's library. Skips the test on a CPU."""
+    if not backend.on_gpu:
+        pytest.skip("needs a GPU")
+    return importlib.import_module(backend.library)
 
 
 @pytest.fixture(scope="session")

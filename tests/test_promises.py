@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 import xclust
-from tests.kmeans.support import assert_nearest, blobs, distances, mixture, same_partition
-from xclust._arrays import to_host
+from tests.kmeans.support import assert_nearest, blobs, distances, mixture, naive_lloyd, same_partition
+from xclust._arrays import namespace, to_host
 
 PACKAGE = Path(xclust.__file__).parent
 METRICS = ["euclidean", "cosine", "correlation", "cityblock", "hamming"]
@@ -79,6 +79,42 @@ def test_starts_weights_and_labels_from_another_library_follow_x(backend):
     assert xclust.evaluate(planted, there.labels, x=x)["ari"] == 1
 
 
+def laid_out(backend, values, layout):
+    """`values` on the backend, in memory of another layout."""
+    if layout == "column-major":
+        reverse = tuple(range(values.ndim))[::-1]
+        flipped = backend.asarray(values.T.copy())
+        return namespace(flipped).permute_dims(flipped, reverse)
+    if layout == "strided":
+        return backend.asarray(np.repeat(values, 2, axis=-1))[..., ::2]
+    shifted = backend.asarray(np.append(values.flat[:1], values))[1:]
+    return namespace(shifted).reshape(shifted, values.shape)
+
+
+@pytest.mark.parametrize("layout", ["column-major", "strided", "misaligned"])
+@pytest.mark.parametrize(
+    ("d", "dtype", "metric"), [(32, "float32", "euclidean"), (12, "float64", "correlation")]
+)
+def test_layout_changes_no_bit(backend, layout, d, dtype, metric):
+    x = mixture(150, d, 4, dtype=dtype)
+    arguments = x, x[:8].reshape(2, 4, d), np.linspace(1, 2, 150, dtype=dtype), np.arange(150) % 5
+
+    def outcome(rows, init, weights, classes):
+        result = xclust.kmeans(rows, 4, init=init, sample_weight=weights, metric=metric, max_iter=3)
+        edited = dataclasses.replace(result, centers=init[0, ...])
+        derived = [to_host(array).tobytes() for array in (edited.predict(rows), edited.transform(rows))]
+        return bits(result), derived, xclust.evaluate(classes, result.labels, x=rows, scores="all")
+
+    plain = outcome(*map(backend.asarray, arguments))
+    assert outcome(*(laid_out(backend, values, layout) for values in arguments)) == plain
+
+
+def test_column_major_starts_from_the_host_give_the_naive_answer(backend):
+    x = mixture(150, 12, 4, spread=0.7)
+    result = xclust.kmeans(backend.asarray(x), 4, init=np.asfortranarray(x[:4]), tol=0)
+    assert result.inertia == pytest.approx(naive_lloyd(x, x[:4])[2], rel=1e-6)
+
+
 @pytest.mark.parametrize("library", ["list", "pandas", "polars"])
 def test_lists_and_frames_come_back_as_numpy(library):
     x, planted = blobs([0, 5], m=10, dtype=np.float64)
@@ -129,7 +165,7 @@ def test_copies_of_a_centre_lose_to_the_first(backend, d):
 @pytest.mark.slow
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_the_same_seed_gives_the_same_bits(backend, init):
-    n = 200_000 if backend.on_real_gpu else 5000
+    n = backend.size(5000, gpu=200_000, rehearsal=500)
     x, weights = backend.asarray(mixture(n, 20, 30)), np.random.default_rng(0).random(n)
 
     def fit(seed):
@@ -153,7 +189,7 @@ def test_a_replicate_is_the_same_whatever_n_init_and_the_backend(backend, init):
 
 @pytest.mark.slow
 def test_fits_in_several_threads_do_not_disturb_each_other(backend):
-    x = backend.asarray(mixture(3000, 40, 12))
+    x = backend.asarray(mixture(backend.size(3000, rehearsal=200), 40, 12))
 
     def fit(seed):
         with xclust.use_kernels(backend.kernels):
@@ -284,7 +320,7 @@ def test_importing_xclust_loads_no_heavy_library():
 
 
 @pytest.fixture
-def peak_bytes(backend):
+def peak_bytes(backend, monkeypatch):
     """Measures the most memory that a call holds at once, after a first call has compiled and imported."""
 
     def traced(call):
@@ -304,18 +340,21 @@ def peak_bytes(backend):
 
     if backend.library != "numpy" and backend.device != "cuda":
         pytest.skip("only NumPy and torch on a GPU report their allocations")
+    if backend.rehearsed:  # its jobs are small, so its scratch must be too
+        monkeypatch.setattr("xclust._arrays._DEVICE_TILE", 1 << 14)
+        monkeypatch.setattr("xclust._kernels.pair_tiles.tile_side", lambda like: 128)
     return on_gpu if backend.on_gpu else traced
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", ["euclidean", "correlation", "cityblock", "hamming"])
 def test_memory_does_not_grow_as_n_times_k(backend, peak_bytes, metric):
-    n, k = (4_000_000 if backend.on_real_gpu else 60_000), 512
+    n, k = backend.size(60_000, gpu=4_000_000, rehearsal=4000), 512
     x = mixture(n, 24, 1, spread=0)
     x = backend.asarray(np.float32(x > 0) if metric == "hamming" else x)
 
     def fit(rows):
-        init = "k-means++" if metric == "euclidean" else "random"
+        init = "k-means++" if metric == "euclidean" and not backend.rehearsed else "random"
         result = xclust.kmeans(rows, k, init=init, n_init=1, max_iter=1, metric=metric, random_state=0)
         result.exemplars(rows, 2)
 
@@ -325,10 +364,11 @@ def test_memory_does_not_grow_as_n_times_k(backend, peak_bytes, metric):
 
 @pytest.mark.slow
 def test_memory_does_not_grow_as_replicates_times_the_data(backend, peak_bytes):
-    x = backend.asarray(mixture(400_000 if backend.on_real_gpu else 20_000, 512, 4))
+    x = backend.asarray(mixture(backend.size(20_000, gpu=400_000, rehearsal=700), 512, 4))
 
     def fit(rows):
-        xclust.kmeans(rows, 4, n_init=30, max_iter=2, random_state=0)
+        options = {"n_init": 8, "init": "random"} if backend.rehearsed else {"n_init": 30}
+        xclust.kmeans(rows, 4, max_iter=1 if backend.rehearsed else 2, random_state=0, **options)
 
     fit(x[:100])
     assert peak_bytes(lambda: fit(x)) < 3 * x.nbytes
@@ -336,7 +376,7 @@ def test_memory_does_not_grow_as_replicates_times_the_data(backend, peak_bytes):
 
 @pytest.mark.slow
 def test_scores_over_all_pairs_take_no_n_by_n_memory(backend, peak_bytes):
-    n = 100_000 if backend.on_real_gpu else 8000
+    n = backend.size(8000, gpu=100_000, rehearsal=1500)
     x, labels = backend.asarray(mixture(n, 4, 3)), backend.asarray(np.arange(n) % 3)
     xclust.evaluate(None, labels[:50], x=x[:50], scores="all")
     assert peak_bytes(lambda: xclust.evaluate(None, labels, x=x, scores="all")) < n * n

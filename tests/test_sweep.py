@@ -45,6 +45,7 @@ def test_each_row_is_that_of_a_single_fit(backend):
     ],
 )
 def test_one_shared_pass_gives_each_k_its_own_scores(backend, metric, n, d, dtype):
+    n = backend.size(n, rehearsal=200)
     x, keys = rows_for(metric, n, d, dtype), ["silhouette", "davies_bouldin_pairwise", "calinski_harabasz"]
     swept = xclust.sweep_k(
         backend.asarray(x), KS, scores=keys, metric=metric, n_init=1, max_iter=3, random_state=0

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -45,11 +45,17 @@ def as_array(value: Any) -> Array:
     """`value` in its own library without an autograd graph, or through `numpy.asarray` if it has none."""
     if is_torch_array(value):
         return value.detach()
-    if isinstance(value, _NUMPY_TYPES):
-        return np.asarray(value)
-    if is_cupy_array(value) or hasattr(value, "__array_namespace__"):
-        return value
-    return np.asarray(value)
+    has_library = is_cupy_array(value) or hasattr(value, "__array_namespace__")
+    array = value if has_library and not isinstance(value, _NUMPY_TYPES) else np.asarray(value)
+    if getattr(array.dtype, "kind", None) == "V" and array.dtype.name == "bfloat16":
+        with _on_its_gpu(array):  # an add-on type to NumPy and CuPy, which many of their functions lack
+            return array.astype(np.float32)
+    return array
+
+
+def _on_its_gpu(array: Array) -> AbstractContextManager[Any]:
+    """CuPy computes on the current GPU, wherever an array is."""
+    return array.device if is_cupy_array(array) else nullcontext()
 
 
 def on_host(array: Array) -> bool:
@@ -83,7 +89,8 @@ def move_like(array: Array, like: Array, dtype: DType = None) -> Array:
     if namespace(array) is xp and is_torch_array(like):
         return array.to(device=like.device, dtype=dtype)
     if namespace(array) is xp and array.device == like.device:
-        return array if dtype is None else xp.astype(array, dtype, copy=False)
+        with _on_its_gpu(array):
+            return array if dtype is None else xp.astype(array, dtype, copy=False)
     host = to_host(array)
     if not host.flags.writeable or not host.dtype.isnative or min(host.strides, default=0) < 0:
         host = host.astype(host.dtype.newbyteorder("="), order="C")  # torch can share none of these
@@ -110,14 +117,28 @@ def widest_float(array: Array) -> DType:
     return xp.float64 if has_float64(array) else xp.float32
 
 
-def to_float64(array: Array) -> Array:
-    """`array` as float64: on its device if that has the type, else on the host."""
+def row_major(array: Array) -> Array:
+    """`array`, or a copy that is dense, row-major and aligned. A library's sums depend on all three."""
     if isinstance(array, np.ndarray):
-        return array.astype(np.float64, copy=False)
+        return np.asarray(array, order="C")
+    if is_torch_array(array):
+        usable = array.is_contiguous() and array.data_ptr() % 16 == 0
+        return array if usable else array.clone(memory_format=sys.modules["torch"].contiguous_format)
+    if is_cupy_array(array):
+        return array if array.flags.c_contiguous and array.data.ptr % 16 == 0 else array.copy()
+    xp = namespace(array)
+    return xp.reshape(xp.reshape(array, (-1,)), array.shape)
+
+
+def to_float64(array: Array) -> Array:
+    """`array` as row-major float64: on its device if that has the type, else on the host."""
+    if isinstance(array, np.ndarray):
+        return array.astype(np.float64, order="C", copy=False)
     if not has_float64(array):
         array = to_host(array)
     xp = namespace(array)
-    return xp.astype(array, xp.float64, copy=False)
+    with _on_its_gpu(array):
+        return row_major(xp.astype(array, xp.float64, copy=False))
 
 
 def working_float(array: Array) -> DType:
@@ -159,3 +180,26 @@ def guest(array: Array) -> Iterator[None]:
                 yield
         else:
             yield
+
+
+@contextmanager
+def as_tensor(array: Array) -> Iterator[Array]:
+    """A CuPy array as a tensor on the same memory, with torch's work queued on CuPy's current stream."""
+    import torch
+
+    with array.device:
+        pointer, index = sys.modules["cupy"].cuda.get_current_stream().ptr, array.device.id
+        legacy = pointer in (0, 1)  # CUDA's two names for its default stream; 2 is the per-thread one
+        stream = torch.cuda.default_stream(index) if legacy else torch.cuda.ExternalStream(pointer, index)
+        with torch.cuda.stream(stream):
+            yield torch.from_dlpack(namespace(array).ascontiguousarray(array))
+
+
+def from_tensor(tensor: Array, like: Array) -> Array:
+    """A tensor that was made within `as_tensor`, in the library and on the device of `like`."""
+    if not (is_cupy_array(like) and tensor.is_cuda and tensor.device.index == like.device.id):
+        return move_like(tensor, like)
+    # A bare capsule skips the exchange of streams: there is only one, and torch refuses the per-thread one.
+    capsule = sys.modules["torch"].utils.dlpack.to_dlpack(tensor)
+    with like.device:
+        return sys.modules["cupy"].from_dlpack(capsule).copy()  # the copy is CuPy's own to free

@@ -5,9 +5,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_torch_array
+from array_api_compat import is_cupy_array, is_torch_array
 
 from xclust._arrays import Array, as_array, is_sparse, namespace, tiles, working_float
+
+_FLUSHING_MATTERS = 1e-30  # beside anything larger, a subnormal is lost in float32's own rounding
 
 
 def check_numbers(value: Any, name: str) -> Array:
@@ -59,6 +61,18 @@ def check_finite(matrix: Array, name: str = "x", *, first_row: int = 0) -> None:
         if not xp.all(finite):
             row = first_row + tile.start + first_true(~xp.all(finite, axis=1))
             raise ValueError(f"{name} has NaN or infinity in row {row}; drop or fill such values")
+
+
+def check_not_flushed(matrix: Array, largest: float, name: str = "x") -> None:
+    """Raise if CuPy would read values as zero that matter beside `largest`, the greatest magnitude."""
+    if largest < _FLUSHING_MATTERS and is_cupy_array(matrix) and matrix.dtype == np.float32:
+        for tile in tiles(matrix.shape[0], matrix.shape[1], matrix):
+            bits = matrix[tile, :].copy().view(np.int32) & 0x7FFFFFFF
+            if ((bits > 0) & (bits < 1 << 23)).any():
+                raise ValueError(
+                    f"{name} has float32 values below 1.2e-38, which CuPy reads as zero, and none above "
+                    f"{_FLUSHING_MATTERS:g}; scale it up before it becomes a CuPy array"
+                )
 
 
 def first_true(mask: Array) -> int:

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from array_api_compat import is_cupy_array, is_torch_array
 
-from xclust._arrays import Array, move_like, namespace, to_host
+from xclust._arrays import Array, as_tensor, from_tensor, to_host
 
 T = TypeVar("T")
 
@@ -34,17 +34,16 @@ class Shards:
             return array
         import torch
 
-        if is_torch_array(array):
-            tensor = array
-        else:
-            tensor = torch.from_dlpack(array) if is_cupy_array(array) else torch.from_numpy(to_host(array))
-        backends = str(torch.distributed.get_backend_config(self.group))
-        device = tensor.device if tensor.device.type in backends else "cpu" if "cpu" in backends else "cuda"
-        summed = tensor.to(device, copy=True, memory_format=torch.contiguous_format)
-        torch.distributed.all_reduce(summed, group=self.group)
-        if is_cupy_array(array):
-            return namespace(array).from_dlpack(summed.to(tensor.device))
-        return move_like(summed, array)
+        with as_tensor(array) if is_cupy_array(array) else nullcontext(array) as tensor:
+            tensor = tensor if is_torch_array(tensor) else torch.from_numpy(to_host(array))
+            summed = tensor.to(self.device_for(tensor), copy=True, memory_format=torch.contiguous_format)
+            torch.distributed.all_reduce(summed, group=self.group)
+            return from_tensor(summed, array)
+
+    def device_for(self, tensor: Array) -> Any:
+        """Where `tensor` must be to travel: NCCL carries only what is on a GPU."""
+        backends = str(sys.modules["torch.distributed"].get_backend_config(self.group))
+        return tensor.device if tensor.device.type in backends else "cpu" if "cpu" in backends else "cuda"
 
     def gather(self, value: T) -> list[T]:
         """Each rank's `value`, a small host object, in rank order."""

@@ -7,11 +7,10 @@ import pytest
 
 from xclust._kernels.contracts import Active, Assignment, Block, Frame, Precision, Rule
 
-
 torch = pytest.importorskip("torch")
 GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
-bounds, launch, lloyd, search = (
-    import_module(f"xclust._kernels.cuda.{name}") for name in ("bounds", "launch", "lloyd", "search")
+bounds, launch, points, search, sums = (
+    import_module(f"xclust._kernels.cuda.{name}") for name in ("bounds", "launch", "points", "search", "sums")
 )
 
 pytestmark = pytest.mark.slow
@@ -33,11 +32,11 @@ def launches(monkeypatch, n, d, k, replicates, dtype=torch.float32, plain=True, 
     centers = torch.empty(replicates, k, d, dtype=torch.float64)
     labels = Assignment(*(torch.empty(replicates, n, dtype=torch.int32) for _ in range(2)), may_cache=True)
     active = Active(np.arange(replicates), centers)
-    lloyd.PRIMITIVES.nearest(block, Frame(centers[0, 0], 1.0)).assign(centers, active, labels)
-    update = lloyd.PRIMITIVES.update(centers, Precision(plain, n, 1.0, 0.1), Rule.MEAN)
+    search.Search(block, Frame(centers[0, 0], 1.0)).assign(centers, active, labels)
+    update = sums.Sums(centers, Precision(plain, n, 1.0, 0.1), Rule.MEAN)
     update.move(block, labels, active)
-    update.recenter(centers, active, lambda sums: sums)
-    lloyd.PRIMITIVES.costs(block, centers, labels.current, active)
+    update.recenter(centers, active, lambda own: own)
+    points.costs(block, centers, labels.current, active)
     return seen
 
 
@@ -65,3 +64,12 @@ def test_a_new_n_or_k_compiles_nothing_new(monkeypatch):
     assert len(first) > 5
     for n, k, replicates in [(1, 129, 1), (4096, 1024, 16), (7001, 5001, 3)]:
         assert launches(monkeypatch, n, 96, k, replicates) == first
+
+
+@pytest.mark.filterwarnings("error")
+def test_fusing_does_not_follow_tritons_default(monkeypatch):
+    kernel, types, constants = launches(monkeypatch, 100, 8, 3, 1)[-1]
+    for default in (None, "0"):
+        if default:
+            monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", default)
+        assert kernel.compile(types, constants, GPUTarget("cuda", 90, 32)).metadata.enable_fp_fusion

@@ -56,7 +56,7 @@ def test_caches_follow_centres_that_creep_jump_and_rest(backend, d, k, monkeypat
         monkeypatch.setattr("xclust._kernels.cuda.bounds.LEAST_WORK", 0)
         monkeypatch.setattr("xclust._kernels.cuda.bounds.IDLE_PASSES", 1)
     rng = np.random.default_rng(0)
-    x = mixture(250 if backend.rehearsed else 5000, d, 10)
+    x = mixture(backend.size(5000, rehearsal=250), d, 10)
     centers = rng.normal(size=(2, k, d))
     with open_rows(backend.asarray(x), distance_named("euclidean"), effort=1) as rows:
         (labels,) = rows.assignments(2, many_passes=True)

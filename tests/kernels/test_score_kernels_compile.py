@@ -2,7 +2,6 @@ from importlib import import_module
 
 import pytest
 
-
 torch = pytest.importorskip("torch")
 GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
 all_pairs, counting = (import_module(f"xclust._kernels.cuda.{name}") for name in ("all_pairs", "counting"))

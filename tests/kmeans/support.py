@@ -73,5 +73,5 @@ def stream_in_blocks(monkeypatch, elements, resident_share=0):
     """Make travelling or mapped data come in small blocks, of which only a share may stay."""
     monkeypatch.setattr("xclust._kmeans.rows.STREAMED_BLOCK", elements)
     monkeypatch.setattr(
-        "xclust._kmeans.rows.resident_bytes", lambda x, target, wanted: int(resident_share * wanted)
+        "xclust._kmeans.rows.resident_bytes", lambda x, target, wanted, reserved: int(resident_share * wanted)
     )

@@ -26,14 +26,6 @@ def device(backend, monkeypatch):
     return "stand-in"
 
 
-@pytest.fixture
-def gpu(backend):
-    """The backend's library. Skips the test on a CPU."""
-    if not backend.on_gpu:
-        pytest.skip("needs a GPU")
-    return importlib.import_module(backend.library)
-
-
 def on_the_host(x, source, folder):
     if source == "torch":
         return pytest.importorskip("torch").from_numpy(x)
@@ -144,7 +136,7 @@ def test_cuda_by_name_leaves_gpu_data_in_its_library(backend, gpu):
 
 
 @pytest.mark.slow
-@pytest.mark.unrehearsed("1 GB; test_gpu.py has a small GPU instead")
+@pytest.mark.unrehearsed("1 GB; gpu/test_memory.py has a small GPU instead")
 def test_a_lowered_budget_gives_the_resident_result_in_less_memory(backend, gpu, device, monkeypatch):
     x = np.tile(mixture(250_000, 128, 40, spread=0.3), (8, 1))
     x[:, 0] += np.linspace(0, 1, len(x), dtype=np.float32)  # no block is a copy of another
@@ -173,7 +165,7 @@ def test_a_one_rank_nccl_group(backend, gpu, device, source, monkeypatch):
     if not distributed.is_nccl_available():
         pytest.skip("this build of torch has no NCCL")
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    x = mixture(5000, 16, 8, spread=0.6)
+    x = mixture(backend.size(5000, rehearsal=200), 16, 8, spread=0.6)
     given, options = (x, {"device": device}) if source == "host" else (backend.asarray(x), {})
     alone = xclust.kmeans(given, 8, n_init=2, random_state=0, **options)
     distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
@@ -189,7 +181,7 @@ def test_a_one_rank_nccl_group(backend, gpu, device, source, monkeypatch):
     assert scores == pytest.approx(xclust.evaluate(alone.labels, started.labels, x=given))
 
 
-@pytest.mark.unrehearsed("its streams keep no order; test_gpu.py reads the log instead")
+@pytest.mark.unrehearsed("its streams keep no order; gpu/test_streams.py reads the log instead")
 def test_work_queues_on_the_current_stream(backend, gpu):
     x = mixture(4000, 16, 6, spread=0.7)
     expected, source = naive_lloyd(x, x[:6], max_iter=3)[0], backend.asarray(x)

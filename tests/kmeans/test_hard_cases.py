@@ -23,7 +23,7 @@ def test_far_from_the_origin(backend):
 
 @pytest.mark.parametrize("given_start", [True, False])
 def test_cancellation_that_centring_cannot_cure(backend, given_start):
-    x, planted = blobs([-1e4, -1e4 + 1, 1e4, 1e4 + 1], m=50 if backend.rehearsed else 500, d=128)
+    x, planted = blobs([-1e4, -1e4 + 1, 1e4, 1e4 + 1], m=backend.size(500, rehearsal=50), d=128)
     result = fit(backend, x, 4, init=means_of(x, planted) if given_start else "k-means++")
     assert same_partition(backend.to_numpy(result.labels), planted)
 
@@ -98,7 +98,7 @@ def test_seeding_finds_a_distant_row_past_two_to_the_24(backend):
 
 @pytest.mark.slow
 def test_seeding_finds_a_tiny_cluster_amid_the_others(backend):
-    x, planted = blobs([-100, 100], m=30_000, sd=1e-3, d=2)
+    x, planted = blobs([-100, 100], m=backend.size(30_000, rehearsal=3000), sd=1e-3, d=2)
     x[7:9], planted[7:9] = 0, 2
     for seed in range(3):
         result = fit(backend, x, 3, n_init=1, random_state=seed)

@@ -8,6 +8,7 @@ import scipy.io
 
 import xclust
 from tests.kmeans.support import assert_nearest, distances, mixture, naive_lloyd
+from xclust._kernels.paths import paths_taken
 
 METRICS = ["euclidean", "cosine", "correlation", "cityblock", "hamming"]
 
@@ -153,11 +154,14 @@ def test_the_result_is_frozen():
 
 
 def assert_reference(backend, x, classes, k, expected, rel):
-    result = xclust.kmeans(backend.asarray(x), k, init=x[:k], tol=0)
+    with paths_taken() as taken:
+        result = xclust.kmeans(backend.asarray(x), k, init=x[:k], tol=0)
+        accuracy = xclust.evaluate(classes, result.labels)["accuracy"]
+    assert (taken == ["triton", "triton"]) == ("triton" in backend.needs)
     assert result.inertia == pytest.approx(expected["inertia"], rel=rel)
     assert result.n_iter == expected["assignment_passes"]
     assert backend.to_numpy(result.sizes).tolist() == expected["cluster_sizes"]
-    assert xclust.match_labels(classes, result.labels).accuracy == pytest.approx(expected["acc"], rel=1e-12)
+    assert accuracy == pytest.approx(expected["acc"], rel=1e-12)
     assert_nearest(x, backend.to_numpy(result.centers), backend.to_numpy(result.labels))
 
 
@@ -171,7 +175,7 @@ def test_iris_from_its_first_rows(backend, data_file, reference, start):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.uint8])
-@pytest.mark.unrehearsed("minutes; the main stage of benchmarks/gpu.sh rehearses it")
+@pytest.mark.unrehearsed("it takes minutes; pass --rehearse-anyway")
 def test_mnist_from_its_first_rows(backend, data_file, reference, dtype):
     stored = scipy.io.loadmat(data_file("mnist3000.mat"))
     expected = reference["kmeans"]["mnist3000"]["from_first_ten_rows"]

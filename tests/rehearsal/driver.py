@@ -8,8 +8,7 @@ import traceback
 
 import numpy as np
 import torch
-import triton
-from triton.backends.nvidia.driver import CudaDriver, include_dirs
+from triton.backends.nvidia.driver import include_dirs
 from triton.compiler import CompiledKernel
 
 from tests.rehearsal import gpus, native
@@ -68,10 +67,7 @@ class _Driver:
 
 
 def install():
-    driver, active = _Driver(), CudaDriver()
-    active.get_current_device = torch.cuda.current_device
-    active.get_device_capability = torch.cuda.get_device_capability
-    triton.runtime.driver.set_active(active)
+    driver = _Driver()
     load, call = CompiledKernel._init_handles, launch.Kernel.__call__
 
     def load_and_parse(binary):

@@ -1,4 +1,4 @@
-"""What the stand-ins share: the kind of GPU, the current one, its memory, and a log of the work asked of it."""
+"""What the stand-ins share: the kind of GPU, the current one, its memory, and a log of its work."""
 
 import os
 import sys

@@ -208,7 +208,6 @@ def _taking_cuda(function):
             if not isinstance(given, torch.Tensor):
                 given = function(given, device="cpu", dtype=dtype)
             return _moved(given, index, dtype, bool(kwargs.get("copy")))
-        kwargs.pop("generator", None)  # it was made for the GPU
         made = function(*map(plain, args), device="cpu", **kwargs)
         if name in _EMPTY:
             return on_gpu(index, _poisoned(made))

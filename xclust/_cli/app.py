@@ -58,6 +58,14 @@ def demo(as_json: Json = False) -> None:
 
 
 @app.command()
+def check() -> int:
+    """Test every library, device and path here on known answers, and print a report."""
+    from xclust._cli.check import check
+
+    return check()
+
+
+@app.command()
 def fit(
     file: File,
     k: Annotated[int, _option("-k", "K", "The number of clusters.", min=1)],

@@ -16,6 +16,7 @@ from xclust._arrays import (
     has_float64,
     move_like,
     namespace,
+    row_major,
     tiles,
     to_host,
     widest_float,
@@ -81,7 +82,7 @@ class Points:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.x.shape[0], self.x.shape[1] + (self.metric == "cosine")
+        return self.order.shape[0], self.x.shape[1] + (self.metric == "cosine")
 
     @property
     def exact_in_float32(self) -> bool:
@@ -100,7 +101,7 @@ class Points:
     def read(self, rows: slice) -> Array:
         """These rows, scaled, in the widest float type. Cosine is the squared distance between them."""
         xp = namespace(self.x)
-        block = xp.astype(take_rows(self.x, self.order[rows]), widest_float(self.x), copy=False)
+        block = xp.astype(row_major(take_rows(self.x, self.order[rows])), widest_float(self.x), copy=False)
         if self.metric != "cosine":
             return block * self.scale
         largest = xp.max(xp.abs(block), axis=1, keepdims=True)
@@ -143,7 +144,7 @@ def reduce_pairs(
             else:
                 from xclust._kernels.cuda import all_pairs as on_gpu
 
-                totals = on_gpu.reduce_pairs(points)
+                totals = (on_gpu if on_gpu.works(points) else pair_tiles).reduce_pairs(points)
             totals = totals._replace(own=hand_back(totals.own, x), nearest=hand_back(totals.nearest, x))
     place = xp.argsort(order) if has_float64(x) else np.argsort(to_host(order))
     return totals._replace(own=totals.own[place], nearest=totals.nearest[place])

@@ -1,7 +1,7 @@
 """The primitives of k-means: what they take, and what every implementation of them promises.
 
-Centres are (replicates, k, d) float64 throughout; for float32 results they hold float32 values. Centres,
-labels and every other piece of state live where float64 does: beside the data, or else on the host.
+Centres are row-major (replicates, k, d) float64 throughout; for float32 results they hold float32 values.
+Centres, labels and every other piece of state live where float64 does: beside the data, or else on the host.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from xclust._arrays import Array, move_like, namespace, to_float64
+
+TRIAL_ROWS = 256  # of a job, on which a GPU kernel's first use is checked
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Block:
         if self.factor is not None:
             points = points * pick(self.factor, rows)[:, None]
         return points
+
+    def head(self, count: int) -> "Block":
+        """A view of the first rows."""
+        parts = (self.x, self.weights, self.shift, self.factor)
+        return Block(*(None if part is None else part[: min(count, part.shape[0]), ...] for part in parts))
 
 
 def pick(array: Array, rows: slice | Array) -> Array:
@@ -123,3 +130,5 @@ class Primitives(NamedTuple):
     update: Callable[[Array, Precision, Rule], Update]  # from the starting centres
     # Each row's float64 cost to its labelled centre, (active, rows); without labels, to the first centre.
     costs: Callable[[Block, Array, Array, Active], Array]
+    # Whether `update` may be used for a job with rows like these. Ranks must agree, as they add their sums.
+    update_works: Callable[[Block, Array, Precision, Rule], bool] | None = None

@@ -146,7 +146,12 @@ def count_cells(first: Array, second: Array, rows: range, columns: range) -> Arr
                 return hand_back(on_cpu.count_cells(first_view, second_view, rows, columns, job), first)
             from xclust._kernels.cuda import counting as on_gpu
 
-            return hand_back(on_gpu.count_cells(first_view, second_view, rows, columns), first)
+            if on_gpu.works(first_view, second_view, rows, columns, _count_by_keys):
+                return hand_back(on_gpu.count_cells(first_view, second_view, rows, columns), first)
+    return _count_by_keys(first, second, rows, columns)
+
+
+def _count_by_keys(first: Array, second: Array, rows: range, columns: range) -> Array:
     xp = namespace(first)
     table = xp.zeros(len(rows) * len(columns), dtype=xp.int64, device=first.device)
     for tile in tiles(first.shape[0], 2, first):

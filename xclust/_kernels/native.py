@@ -36,6 +36,11 @@ def sum_by_label(
     return sums
 
 
+def sums_in_linear_time(like: Array) -> bool:
+    """Whether `sum_by_label` takes no longer for many labels than for few. A one-hot product does."""
+    return isinstance(like, np.ndarray) or is_torch_array(like)
+
+
 def _tile_sums(values: Array, labels: Array, count: int) -> Array:
     if isinstance(values, np.ndarray):
         if values.shape[1] <= 2:

@@ -2,18 +2,18 @@
 
 import importlib
 import os
-import shutil
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
-from xclust._arrays import Array, guest, move_like, namespace, on_host, to_host
+from xclust._arrays import Array, as_tensor, from_tensor, guest, move_like, on_host, to_host
 from xclust._checks import check_choice
 
 Path = Literal["portable", "numba", "triton"]
@@ -22,6 +22,12 @@ Size = Literal["tiny", "medium", "large"]
 _MODES = ("auto", "portable", "fused")
 _mode: ContextVar[str | None] = ContextVar("xclust_kernels", default=None)
 _taken: ContextVar[list[Path] | None] = ContextVar("xclust_paths_taken", default=None)
+_passed: set[Hashable] = set()
+_failures: dict[Path, str] = {}
+
+
+class KernelError(RuntimeError):
+    """A fused kernel cannot be built, or disagrees with its portable definition."""
 
 
 @contextmanager
@@ -68,7 +74,7 @@ def _choose(array: Array, size: Size, job: str) -> Path:
     mode = _current_mode()
     if mode == "portable" or (mode == "auto" and size == "tiny" and on_host(array)):
         return "portable"
-    path, obstacle = _fused_path(array)
+    path, obstacle = fused_path(array)
     if obstacle and mode == "fused":
         raise RuntimeError(f"fused kernels were asked for, but {obstacle}")
     if obstacle:
@@ -91,19 +97,12 @@ def paths_taken() -> Iterator[list[Path]]:
         _taken.reset(token)
 
 
-def interpreting() -> bool:
-    """Whether Triton runs its kernels in Python, on CPU tensors."""
-    return os.environ.get("TRITON_INTERPRET") == "1"
-
-
-def _fused_path(array: Array) -> tuple[Path, str | None]:
+def fused_path(array: Array) -> tuple[Path, str | None]:
     """The fused path for arrays like this one, and what stands in its way."""
     if is_cupy_array(array):
-        return "triton", _triton_obstacle(array.device.id)
+        return "triton", _triton_obstacle(array.device.id) or _failures.get("triton")
     if is_torch_array(array) and array.is_cuda:
-        return "triton", _triton_obstacle(array.device.index)
-    if is_torch_array(array) and on_host(array) and interpreting() and _current_mode() == "fused":
-        return "triton", None
+        return "triton", _triton_obstacle(array.device.index) or _failures.get("triton")
     if isinstance(array, np.ndarray) or (is_torch_array(array) and on_host(array)):
         return "numba", _numba_obstacle()
     return "portable", f"there are none for {type(array).__module__.split('.')[0]} arrays on {array.device}"
@@ -131,9 +130,39 @@ def _triton_obstacle(device_index: int) -> str | None:
         return f"they need Triton 3.6 or later, not {triton.__version__}"
     if torch.cuda.get_device_capability(device_index) < (8, 0):
         return "they need a GPU of compute capability 8.0 or later"
-    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        return "Triton needs a C compiler to launch them; install gcc"
     return None
+
+
+def require_agreement(kernels: str, agrees: object) -> None:
+    """Ends a trial whose `kernels` do not give what their portable definition does."""
+    if not agrees:
+        raise KernelError(
+            f"a GPU kernel ({kernels}) disagrees with its portable definition on this job's rows"
+        )
+
+
+def passes_first_use(signature: Hashable, trial: Callable[[], None]) -> bool:
+    """Whether the GPU kernels that `signature` stands for may be used. The first time, `trial` decides.
+
+    It raises `KernelError` if they cannot be built or are wrong. "auto" then warns, and gives up all of them.
+    """
+    if _failures:
+        return False
+    if signature not in _passed:
+        try:
+            trial()
+        except KernelError as error:
+            if _current_mode() == "fused":
+                raise RuntimeError(f"fused kernels were asked for, but {error}") from error
+            cause = str(error)
+            if _failures.setdefault("triton", cause) is cause:  # one thread warns
+                advice = "xclust takes the slower portable path from here on; `xclust check` says more"
+                warnings.warn(f"{cause}. {advice}", RuntimeWarning, stacklevel=2)
+            if (taken := _taken.get()) is not None:
+                taken.append("portable")
+            return False
+        _passed.add(signature)
+    return True
 
 
 @contextmanager
@@ -143,32 +172,17 @@ def workspace(array: Array, path: Path) -> Iterator[Array]:
     Memory is shared. Pass results through `hand_back` before leaving the block.
     """
     if path == "triton" and is_cupy_array(array):
-        import torch
-
-        with array.device, torch.cuda.stream(_cupy_stream_for_torch(array.device.id)):
-            view = torch.from_dlpack(namespace(array).ascontiguousarray(array))
-            with guest(view):
-                yield view
+        with as_tensor(array) as view, guest(view):
+            yield view
     else:
         view = to_host(array) if path == "numba" else array
         with guest(view):
             yield view
 
 
-def _cupy_stream_for_torch(device_index: int) -> Any:
-    import torch
-
-    pointer = sys.modules["cupy"].cuda.get_current_stream().ptr
-    if pointer == 0:
-        return torch.cuda.default_stream(device_index)
-    return torch.cuda.ExternalStream(pointer, device_index)
-
-
 def hand_back(result: Array, like: Array) -> Array:
     """A result from a `workspace`, in the library and on the device of the caller's array."""
-    if is_cupy_array(like) and is_torch_array(result) and result.is_cuda:
-        return namespace(like).from_dlpack(result).copy()  # the copy is CuPy's own to free
-    return move_like(result, like)
+    return from_tensor(result, like) if is_torch_array(result) else move_like(result, like)
 
 
 def show_config() -> None:
@@ -176,26 +190,27 @@ def show_config() -> None:
     from importlib import metadata
 
     print(f"Python {sys.version.split()[0]}, kernels: {_current_mode()}")
-    modules = {}
     for name in ("numpy", "scipy", "array_api_compat", "numba", "torch", "triton", "cupy"):
         try:
-            modules[name] = importlib.import_module(name)
-            print(f"{name:<17}{modules[name].__version__}")
+            print(f"{name:<17}{importlib.import_module(name).__version__}")
         except ImportError:
             print(f"{name:<17}not found")
     installed = next(iter(metadata.distributions(name="xclust")), None)
     print(f"{'xclust':<17}{installed.version if installed else 'not installed'}\n")
+    for place, sample in places().items():
+        path, obstacle = fused_path(sample)
+        if _current_mode() == "portable":
+            obstacle = "the portable path was asked for"
+        print(f"{place:<17}" + (f"portable; no fused kernels: {obstacle}" if obstacle else f"fused ({path})"))
+
+
+def places() -> dict[str, Array]:
+    """An empty array in each library that is loaded, on the host and on its current GPU."""
     samples = {"NumPy": np.empty(0)}
-    if torch := modules.get("torch"):
+    if torch := sys.modules.get("torch"):
         samples["torch, CPU"] = torch.empty(0, device="cpu")
         if torch.cuda.is_available():
             samples["torch, CUDA"] = torch.empty(0, device="cuda")
-    if (cupy := modules.get("cupy")) and cupy.cuda.is_available():
+    if (cupy := sys.modules.get("cupy")) and cupy.cuda.is_available():
         samples["CuPy"] = cupy.empty(0)
-    for backend, sample in samples.items():
-        path, obstacle = _fused_path(sample)
-        if _current_mode() == "portable":
-            obstacle = "the portable path was asked for"
-        print(
-            f"{backend:<17}" + (f"portable; no fused kernels: {obstacle}" if obstacle else f"fused ({path})")
-        )
+    return samples

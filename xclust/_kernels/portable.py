@@ -6,7 +6,7 @@ import numpy as np
 
 from xclust._arrays import Array, chunks, namespace, tile_size, to_host
 from xclust._kernels.contracts import Active, Assignment, Block, Precision, Primitives, Rule, pick
-from xclust._kernels.native import put, small_tiles, squared_lengths, sum_by_label
+from xclust._kernels.native import put, small_tiles, squared_lengths, sum_by_label, sums_in_linear_time
 from xclust._kernels.screen import TINY, Screen
 
 
@@ -41,19 +41,14 @@ class Sums:
         if not moved.shape[0]:
             return
         sums = self._of(self.sums, active)
-        for part in chunks(moved.shape[0], max(k, tile_size(sums) // max(width, 2 * len(active)))):
+        if sums_in_linear_time(sums):
+            change, step = _change_by_label, max(k, tile_size(sums) // max(width, 2 * len(active)))
+        else:
+            change, step = _change_by_product, max(1, tile_size(sums) // max(width, k * len(active)))
+        for part in chunks(moved.shape[0], step):
             rows = moved[part]
-            # Each row's (replicate, joined or left) labels; they cancel where it has not moved.
-            ends = xp.stack([xp.take(new, rows, axis=1).T, xp.take(old, rows, axis=1).T], axis=2)
-            (entries,) = xp.nonzero(xp.reshape((ends[:, :, :1] != ends[:, :, 1:]) & (ends >= 0), (-1,)))
-            pairs = entries // 2
-            sources = pairs // len(active)
-            clusters = (pairs - sources * len(active)) * k + pick(xp.reshape(ends, (-1,)), entries)
-            signs = 1 - 2 * xp.astype(entries & 1, xp.float64)
-            change = sum_by_label(
-                self._terms(block, rows), clusters, len(active) * k, rows=sources, factors=signs
-            )
-            sums += xp.reshape(change, sums.shape)
+            ends = xp.take(new, rows, axis=1), xp.take(old, rows, axis=1)
+            sums += xp.reshape(change(self._terms(block, rows), *ends, k), sums.shape)
         if sums is not self.sums:
             put(self.sums, active.device, sums)
 
@@ -90,6 +85,27 @@ class Sums:
         new = xp.where(usable, new, old)
         put(centers, active.device, new)
         return np.where(to_host(filled[:, :, 0]), to_host(squared_lengths(new - old)), -1.0)
+
+
+def _change_by_label(terms: Array, new: Array, old: Array, k: int) -> Array:
+    """What the (replicates * k) sums gain as rows go from their (replicates, rows) `old` labels to `new`."""
+    xp, replicates = namespace(terms), new.shape[0]
+    # Each row's (replicate, joined or left) labels; they cancel where it has not moved.
+    ends = xp.stack([new.T, old.T], axis=2)
+    (entries,) = xp.nonzero(xp.reshape((ends[:, :, :1] != ends[:, :, 1:]) & (ends >= 0), (-1,)))
+    pairs = entries // 2
+    sources = pairs // replicates
+    clusters = (pairs - sources * replicates) * k + pick(xp.reshape(ends, (-1,)), entries)
+    signs = 1 - 2 * xp.astype(entries & 1, xp.float64)
+    return sum_by_label(terms, clusters, replicates * k, rows=sources, factors=signs)
+
+
+def _change_by_product(terms: Array, new: Array, old: Array, k: int) -> Array:
+    """The same, by one product in which all replicates share the rows."""
+    xp = namespace(terms)
+    every = xp.arange(k, dtype=new.dtype, device=new.device)[:, None]
+    signs = xp.astype(new[:, None, :] == every, xp.int8) - xp.astype(old[:, None, :] == every, xp.int8)
+    return xp.reshape(xp.astype(signs, xp.float64), (-1, terms.shape[0])) @ terms
 
 
 def labelled_costs(

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xclust._arrays import Array, chunks, move_like, namespace, on_host, tile_size
+from xclust._arrays import Array, chunks, move_like, namespace, on_host, row_major, tile_size, tiles
 from xclust._kernels.contracts import Active, Assignment, Block, Frame, pick
 from xclust._kernels.native import product_roundoff, put, small_tiles, squared_lengths
 
@@ -73,7 +73,8 @@ class Screen:
 
     @cached_property
     def squares(self) -> Array:
-        return squared_lengths(self.rows[:, :-1])
+        parts = [squared_lengths(self.rows[tile, :-1]) for tile in tiles(*self.rows.shape, self.rows)]
+        return namespace(self.rows).concat(parts)
 
     def _framed(self, points: Array) -> Array:
         framed = points - self.frame.origin
@@ -96,9 +97,7 @@ class Screen:
 
     @cached_property
     def _columns(self) -> Array:
-        points = self.block.points(slice(0, self.block.x.shape[0]))
-        xp = namespace(points)
-        return xp.reshape(xp.reshape(points.T, (-1,)), points.T.shape)  # flattening makes it contiguous
+        return row_major(self.block.points(slice(0, self.block.x.shape[0])).T)
 
     def _measure_all(self, centers: Array) -> Array:
         xp = namespace(centers)

@@ -4,6 +4,7 @@ import mmap
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -71,26 +72,36 @@ def is_mapped(array: Any) -> bool:
     return isinstance(array, mmap.mmap)
 
 
-def resident_bytes(x: Array, target: Array, wanted: int) -> int:
-    """How many of `wanted` bytes may stay on the device of `target` during a job on `x`."""
+def resident_bytes(x: Array, target: Array, wanted: int, reserved: int) -> int:
+    """How many of `wanted` bytes may stay beside `target` during a job on `x` that needs `reserved` too."""
     if on_host(target):
         return MAPPED_BUDGET if is_mapped(x) else wanted
-    if wanted < _SURELY_FITS:
+    if wanted + reserved < _SURELY_FITS or _place(target)[:4] != "cuda":
         return wanted
-    if is_cupy_array(target):
-        free = target.device.mem_info[0] + sys.modules["cupy"].get_default_memory_pool().free_bytes()
-    elif target.is_cuda:
-        cuda, device = sys.modules["torch"].cuda, target.device
-        # The driver's answer can take a millisecond, so first see whether torch's idle blocks suffice.
-        memory = cuda.memory_stats_as_nested_dict(device)
-        free = memory["reserved_bytes"]["all"]["current"] - memory["allocated_bytes"]["all"]["current"]
-        if free < wanted:
-            free += cuda.mem_get_info(device)[0]
-        else:
-            return wanted
+    free = _free_bytes(target, enough=wanted / GPU_SHARE + reserved)
+    return max(0, int(GPU_SHARE * (free - reserved)))
+
+
+def _free_bytes(target: Array, enough: float) -> int:
+    """What the library of `target` can still allocate, or any figure above `enough`."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if cupy and is_cupy_array(target):
+        idle, ask_driver = cupy.get_default_memory_pool().free_bytes(), lambda: target.device.mem_info[0]
     else:
-        return wanted
-    return int(GPU_SHARE * free)
+        cuda = sys.modules["torch"].cuda
+        memory = cuda.memory_stats_as_nested_dict(target.device)
+        idle = memory["reserved_bytes"]["all"]["current"] - memory["allocated_bytes"]["all"]["current"]
+        ask_driver = lambda: cuda.mem_get_info(target.device)[0]  # noqa: E731
+    if idle >= enough:  # the driver's answer can take a millisecond
+        return idle
+    if (free := idle + ask_driver()) >= enough:
+        return free
+    # Neither library can use what lies idle in the other's pool, until that gives it back.
+    if torch and is_cupy_array(target):
+        torch.cuda.empty_cache()
+    elif cupy and not is_cupy_array(target):
+        cupy.get_default_memory_pool().free_all_blocks()
+    return idle + ask_driver()
 
 
 def arrivals(pieces: Iterable[Array], target: Array) -> Iterator[Array]:
@@ -121,9 +132,16 @@ def _dtype_for_torch(piece: np.ndarray) -> np.dtype:
 Copier = tuple[Callable[[Array], Array], Callable[[Array], Array]]
 
 
+@cache
+def _side_stream(library: str, index: int) -> Any:
+    """One for each GPU: a library's pool keeps what a stream has freed for that stream alone."""
+    cuda = sys.modules[library].cuda
+    return cuda.Stream(index) if library == "torch" else cuda.Stream(non_blocking=True)
+
+
 def _torch_copier(target: Array) -> Copier:
     torch = sys.modules["torch"]
-    side, main = torch.cuda.Stream(target.device), torch.cuda.current_stream(target.device)
+    side, main = _side_stream("torch", target.device.index), torch.cuda.current_stream(target.device)
 
     def copy(piece: Array) -> Array:
         if not is_torch_array(piece):
@@ -132,7 +150,7 @@ def _torch_copier(target: Array) -> Copier:
             staged = torch.empty(piece.shape, dtype=dtype, device="cpu", pin_memory=True)
             staged.numpy()[...] = piece
         else:
-            staged = piece.pin_memory()
+            staged = piece.contiguous().pin_memory()
         with torch.cuda.stream(side):
             return staged.to(target.device)
 
@@ -145,7 +163,7 @@ def _torch_copier(target: Array) -> Copier:
 
 def _cupy_copier(target: Array) -> Copier:
     cupy = sys.modules["cupy"]
-    side, main = cupy.cuda.Stream(non_blocking=True), cupy.cuda.get_current_stream()
+    side, main = _side_stream("cupy", target.device.id), cupy.cuda.get_current_stream()
 
     def copy(piece: Array) -> Array:
         with target.device, side:

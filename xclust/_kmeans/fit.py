@@ -124,9 +124,8 @@ def fit_each(
     }
     shards.require_same(shape | options.agreed_across_ranks())
     effort = sum(options.effort(k, x.shape[1]) for k in ks)
-    with open_rows(
-        x, options.distance, effort=effort, weights=options.weights, device=device, shards=shards
-    ) as rows:
+    job = {"effort": effort, "centers": (options.replicates, max(ks)), "weights": options.weights}
+    with open_rows(x, options.distance, device=device, shards=shards, **job) as rows:
         if max(ks) > rows.counted_rows:
             kind = "rows" if rows.counted_rows == rows.total_rows else "rows of positive weight"
             raise ValueError(
@@ -155,10 +154,14 @@ def _fit(rows: Rows, x: Array, k: int, options: Options) -> tuple[KMeansResult, 
         starts = plus_plus_starts(rows, k, options.replicates, in_turn, shared)
     with _observer(rows, x, options) as observe:
         run = lloyd(rows, rows.rounded(starts), options.max_iter, options.tol, observe)
-    costs = rows.costs(run.centers, run.labels, Active(np.arange(options.replicates), rows.like))
-    inertia = rows.inertia(costs)
-    best = int(np.argmin(inertia))
-    winner, index, costs = run, best, costs[best, :]
+    if options.replicates == 1:  # one pass gives both
+        best, costs = 0, costs_of(rows, run)
+        inertia = rows.inertia(costs[None, :])
+    else:
+        inertia = rows.inertia_of(run.centers, run.labels, Active(np.arange(options.replicates), rows.like))
+        best = int(np.argmin(inertia))
+        costs = costs_of(rows, run, best)
+    winner, index = run, best
     if options.refine:
         centers, given = run.centers[best, ...], float(inertia[best])
         refined = refine_centers(rows, centers, given, options.max_iter, options.tol, shared)
@@ -225,7 +228,7 @@ def _observer(rows: Rows, x: Array, options: Options) -> Iterator[Observer | Non
             if show is not None:
                 show(run)
             if watched:
-                inertia[moved.host] = rows.inertia(rows.costs(run.centers, run.labels, moved))
+                inertia[moved.host] = rows.inertia_of(run.centers, run.labels, moved)
             if options.callback is not None:
                 state = KMeansState(
                     iteration=int(run.n_iter.max()),

@@ -33,7 +33,7 @@ def lloyd(rows: Rows, starts: Array, max_iter: int, tol: float, observe: Observe
         n_iter=np.zeros(replicates, dtype=np.int64),
         converged=np.zeros(replicates, dtype=bool),
     )
-    update = rows.primitives.update(run.centers, rows.precision, rows.distance.rule)
+    update = rows.new_update(run.centers)
     threshold = tol * rows.variance if tol else 0.0
     repair = _Repair(rows, run)
     stale = np.ones(replicates, dtype=bool)  # the centres have moved since the labels were found

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from xclust._arrays import Array, move_like, namespace, tiles, to_float64
 from xclust._kernels.contracts import Rule
 from xclust._kernels.native import sum_by_label
@@ -38,7 +40,7 @@ class Tally:
         """`centers` as the means of points of those total `weights`, by default of none."""
         means = to_float64(centers)
         if weights is None:
-            return cls(means, namespace(means).zeros_like(means[:, :1]))
+            weights = np.zeros(means.shape[0])
         return cls(means, move_like(to_float64(weights), means)[:, None])
 
 

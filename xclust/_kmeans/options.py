@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._arrays import Array, namespace, to_float64
+from xclust._arrays import Array, guest, namespace, to_float64
 from xclust._checks import check_choice, check_count, check_numbers, first_true
 from xclust._kmeans.distances import Distance, distance_named
 from xclust._kmeans.result import KMeansState
@@ -120,10 +120,12 @@ def check_weights(sample_weight: Any, n: int) -> Array:
         )
     weights = to_float64(weights)
     xp = namespace(weights)
-    bad = ~(xp.isfinite(weights) & (weights >= 0))
-    if xp.any(bad):
-        row = first_true(bad)
-        raise ValueError(
-            f"sample_weight is {float(weights[row])} in row {row}; weights must be finite and not negative"
-        )
+    with guest(weights):
+        bad = ~(xp.isfinite(weights) & (weights >= 0))
+        if xp.any(bad):
+            row = first_true(bad)
+            raise ValueError(
+                f"sample_weight is {float(weights[row])} in row {row}; "
+                "weights must be finite and not negative"
+            )
     return weights

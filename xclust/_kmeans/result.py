@@ -108,7 +108,7 @@ class KMeansResult:
                 f"x has {x.shape[1]} columns, but the centres have {d}; pass the columns of the fit"
             )
         effort = (k + 8) * (d + 64) / _PASSES_IN_A_FIT
-        with open_rows(x, distance_named(self.metric), effort=effort, device=device) as rows:
+        with open_rows(x, distance_named(self.metric), effort=effort, centers=(1, k), device=device) as rows:
             centers = move_like(to_float64(self.centers), rows.like)
             rows.allow_for(centers, "centers")
             yield rows, centers

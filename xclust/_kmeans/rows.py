@@ -14,6 +14,7 @@ import numpy as np
 from xclust._arrays import (
     Array,
     chunks,
+    guest,
     move_like,
     namespace,
     on_host,
@@ -22,9 +23,19 @@ from xclust._arrays import (
     to_host,
     working_float,
 )
-from xclust._checks import check_finite
+from xclust._checks import check_finite, check_not_flushed
 from xclust._kernels import kmeans_primitives
-from xclust._kernels.contracts import Active, Assignment, Block, Frame, Nearest, Precision, pick
+from xclust._kernels.contracts import (
+    TRIAL_ROWS,
+    Active,
+    Assignment,
+    Block,
+    Frame,
+    Nearest,
+    Precision,
+    Update,
+    pick,
+)
 from xclust._kernels.native import extremes
 from xclust._kernels.paths import Path, Size, choose_path, use_kernels, workspace
 from xclust._kernels.transfer import array_on, arrivals, is_mapped, resident_bytes
@@ -35,6 +46,10 @@ from xclust._shards import Shards
 RESIDENT_BLOCK = 1 << 30  # elements
 STREAMED_BLOCK = 1 << 24
 _PROBE_ROWS = 31
+# Bytes at the peak, beside two int32 labels for each row and replicate.
+_ROW_STATE = 80  # for each row: its radius, shift and factor, and the result's labels, costs and totals
+_PASS_STATE = 40  # for each replicate and row of one block: queues, links, bounds and costs
+_CENTER_STATE = 64  # for each entry of a centre: itself, its copies and its sums
 _LARGEST = 1e130  # sums of squares of anything larger, or of nothing larger than its inverse, leave float64
 
 
@@ -44,11 +59,15 @@ def open_rows(
     distance: Distance,
     *,
     effort: float,
+    centers: tuple[int, int] = (1, 1),
     weights: Array = None,
     device: object = None,
     shards: Shards | None = None,
 ) -> Iterator["Rows"]:
-    """Check the matrix `x` and yield it on the path that suits about `effort` operations for each row."""
+    """Check the matrix `x` and yield it on the path that suits about `effort` operations for each row.
+
+    `centers` has the job's replicates and clusters, whose state needs room beside the rows.
+    """
     shards = shards or Shards()
     counts = shards.gather(x.shape[0])
     work = effort * sum(counts) / shards.size
@@ -63,7 +82,10 @@ def open_rows(
     if len(set(shards.gather(path))) > 1:
         path = "portable"  # the paths keep their sums in different forms
     with workspace(target, path) as view:
-        yield Rows(view if target is x else x, view, weights, distance, path, shards, counts)
+        rows = Rows(view if target is x else x, view, weights, distance, path, shards, counts, centers)
+        with shards.together(), guest(x):
+            check_not_flushed(x, rows.largest)
+        yield rows
 
 
 def _is_single(x: Array) -> bool:
@@ -92,6 +114,7 @@ class Rows:
         path: Path,
         shards: Shards,
         counts: list[int],
+        centers: tuple[int, int],
     ) -> None:
         self.distance, self.shards = distance, shards
         self.primitives = kmeans_primitives(path, cityblock=distance.cityblock)
@@ -104,9 +127,9 @@ class Rows:
         self.xp = namespace(self.like)
         self._weigh(weights)
         with shards.together():
-            self._plan_blocks()
+            self._plan_blocks(*centers)
             largest = self._read_blocks()
-        largest = max(shards.gather(largest))
+        self.largest = largest = max(shards.gather(largest))
         if 0 < largest < 1 / _LARGEST:
             raise ValueError(f"x has no value above {1 / _LARGEST:g}, so its squares vanish; scale it up")
         self._largest = 1.0 if distance.rule == distance.rule.UNIT_MEAN else largest or 1.0
@@ -132,14 +155,20 @@ class Rows:
         self.weights, self.counted_rows = weights / self.weight_unit, sum(counted)
         self._lightest = min(lightest) / self.weight_unit
 
-    def _plan_blocks(self) -> None:
+    def _plan_blocks(self, replicates: int, k: int) -> None:
         x, travels = self._x, self._x is not self._target
         elements = STREAMED_BLOCK if travels or is_mapped(x) else RESIDENT_BLOCK
         if travels and not on_host(self._target):
             elements *= 4
-        self.slices = list(chunks(self.n, max(1, self.n if self.distance.cityblock else elements // self.d)))
+        step = max(1, self.n if self.distance.cityblock else elements // self.d)
+        if 16 < step < self.n:
+            step -= step % 16  # every block is then aligned as the first is, and takes the same GPU binaries
+        self.slices = list(chunks(self.n, step))
         row_bytes = self.d * (4 + (4 if self.single else 8) * (travels or is_mapped(x)))
-        fitting = resident_bytes(x, self._target, self.n * row_bytes) // row_bytes
+        reserved = self.n * (_ROW_STATE + 8 * replicates) + replicates * k * self.d * _CENTER_STATE
+        # A block that does not stay is there three times: in use, on its way, and not yet freed.
+        reserved += min(step, self.n) * (_PASS_STATE * replicates + 3 * row_bytes * (step < self.n))
+        fitting = resident_bytes(x, self._target, self.n * row_bytes, reserved) // row_bytes
         self._resident = sum(piece.stop <= fitting for piece in self.slices)
         if self.distance.cityblock and not self._resident and travels and self.n:
             raise ValueError(
@@ -149,14 +178,20 @@ class Rows:
     def _read_blocks(self) -> float:
         """Check every row, keep the blocks that may stay, and return the largest entry."""
         self._blocks: list[Block] = []
+        self._head: Block | None = None
         largest = 0.0
         for piece, x in zip(self.slices, self._arrivals(self.slices), strict=True):
-            largest = max(largest, largest_entry(x, "x", piece.start))
+            own = largest_entry(x, "x", piece.start)
+            check_not_flushed(x, own)
+            largest = max(largest, own)
             block = self.distance.read(x, self._euclidean, "x", piece.start)
-            weights = None if self.weights is None else self.weights[piece]
-            self._blocks.append(
-                replace(block, x=x if len(self._blocks) < self._resident else None, weights=weights)
-            )
+            block = replace(block, weights=None if self.weights is None else self.weights[piece])
+            stays = len(self._blocks) < self._resident
+            if not self._blocks and self.primitives.update_works:
+                self._head = block.head(TRIAL_ROWS)
+                if not stays:  # a view would keep all of it
+                    self._head = replace(self._head, x=self.xp.asarray(self._head.x, copy=True))
+            self._blocks.append(block if stays else replace(block, x=None))
         return largest
 
     def _arrivals(self, slices: list[slice]) -> Iterator[Array]:
@@ -188,6 +223,15 @@ class Rows:
                 if index < self._resident:
                     self._searches[index] = search
             yield block, search
+
+    def new_update(self, centers: Array) -> Update:
+        """What turns labels into centres, for a run from these."""
+        primitives, arguments = self.primitives, (centers, self.precision, self.distance.rule)
+        if works := primitives.update_works:
+            head = self._head or Block(self.xp.zeros_like(centers[0, ...]))  # a rank may have no rows
+            if not all(self.shards.gather(works(head, *arguments))):
+                primitives = kmeans_primitives("portable", cityblock=False)
+        return primitives.update(*arguments)
 
     def assignments(self, replicates: int, *, many_passes: bool) -> list[Assignment]:
         """Blank labels for each block."""
@@ -224,6 +268,14 @@ class Rows:
     def inertia(self, costs: Array) -> np.ndarray:
         """The inertia of each replicate over all ranks, on the host."""
         return to_host(self.shards.total(self.xp.sum(self.weighted(costs), axis=1))) * self.inertia_unit
+
+    def inertia_of(self, centers: Array, labels: list[Assignment], active: Active) -> np.ndarray:
+        """`inertia` of the labelled rows, with the costs of only one block held at a time."""
+        totals = self.xp.zeros(len(active), dtype=self.xp.float64, device=self.like.device)
+        for block, own in zip(self.blocks(), labels, strict=True):
+            costs = self.primitives.costs(block, centers, own.current, active)
+            totals += self.xp.sum(costs if block.weights is None else costs * block.weights, axis=1)
+        return to_host(self.shards.total(totals)) * self.inertia_unit
 
     def collect(self, indices: np.ndarray) -> Array:
         """The points at this rank's ascending row `indices`, with every other rank's, in rank order."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xclust._arrays import Array, guest, namespace, tiles, widest_float, working_float
+from xclust._arrays import Array, guest, namespace, row_major, tiles, widest_float, working_float
 from xclust._kernels.all_pairs import reduce_shared_pairs
 from xclust.metrics._contingency import EXTERNAL, external_scores
 from xclust.metrics._evaluate import choose_keys, internal_scores
@@ -65,6 +65,6 @@ def _centered(x: Array) -> Array:
     xp = namespace(x)
     centered = xp.empty(x.shape, dtype=working_float(x), device=x.device)
     for tile in tiles(x.shape[0], x.shape[1], x):
-        rows = xp.astype(x[tile, :], widest_float(x))
+        rows = xp.astype(row_major(x[tile, :]), widest_float(x))
         centered[tile, :] = xp.astype(rows - xp.mean(rows, axis=1, keepdims=True), centered.dtype)
     return centered

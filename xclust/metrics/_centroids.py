@@ -6,7 +6,17 @@ from functools import reduce
 
 import numpy as np
 
-from xclust._arrays import Array, chunks, move_like, namespace, tile_size, to_float64, to_host, widest_float
+from xclust._arrays import (
+    Array,
+    chunks,
+    move_like,
+    namespace,
+    row_major,
+    tile_size,
+    to_float64,
+    to_host,
+    widest_float,
+)
 from xclust._kernels.all_pairs import Magnitudes
 from xclust._kernels.counting import largest_by_index, take_rows
 from xclust._kernels.native import sum_by_label
@@ -51,7 +61,7 @@ def find_centroids(partition: Partition, shards: Shards) -> Centroids:
     anchors = shards.total(anchors)
 
     def from_anchor(tile: slice) -> Array:
-        block = xp.astype(x[tile, :], anchors.dtype)
+        block = xp.astype(row_major(x[tile, :]), anchors.dtype)
         block *= scale
         block -= take_rows(anchors, codes[tile])
         return block

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xclust._arrays import Array, guest, namespace, tiles, to_host, working_float
-from xclust._checks import check_choice, check_finite, check_matrix
+from xclust._checks import check_choice, check_finite, check_matrix, check_not_flushed
 from xclust._kernels.all_pairs import Magnitudes
 from xclust._kernels.counting import total_by_index
 from xclust.metrics._labels import Labels, read_labels
@@ -37,7 +37,9 @@ class Partition:
 
     @cached_property
     def magnitudes(self) -> Magnitudes:
-        return self.known_magnitudes or Magnitudes.of(self.x)
+        found = self.known_magnitudes or Magnitudes.of(self.x)
+        check_not_flushed(self.x, found.greatest, "X")
+        return found
 
 
 def read_partition(

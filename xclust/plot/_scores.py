@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import PowerNorm
 
-from xclust._arrays import to_host
 from xclust._kmeans.result import KMeansResult
 from xclust._text import printable
 from xclust.metrics import silhouette_samples
@@ -66,8 +65,8 @@ def confusion(
 
     rows, columns = cell_of(table.classes, classes), cell_of(table.clusters, clusters)
     counts = np.zeros((rows.max() + 1, columns.max() + 1), dtype=np.int64)
-    cells = table.cells.sparse()
-    np.add.at(counts, (rows[to_host(cells.index[0])], columns[to_host(cells.index[1])]), to_host(cells.sizes))
+    cells = table.moved_like(counts).cells.sparse()
+    np.add.at(counts, (rows[cells.index[0]], columns[cells.index[1]]), cells.sizes)
 
     ax = axes(ax, (11, 10) if max(counts.shape) > 20 else (6.4, 4.8))
     norm = PowerNorm(0.5, vmin=0)  # a square root, so that a few strays still show

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.utilities.distributed import gather_all_tensors
 
 from xclust._arrays import move_like, widest_float
+from xclust._shards import Shards
 from xclust.metrics._labels import label_array, read_labels
 
 
@@ -29,10 +31,20 @@ class ExactMetric(Metric):
 
         return super()._apply(keeping_dtype, *args, **kwargs)
 
+    def sync(self, dist_sync_fn: Callable[..., Any] | None = None, *args: Any, **kwargs: Any) -> None:
+        """Join the states of all ranks, wherever the metric is."""
+        super().sync(dist_sync_fn or _gather, *args, **kwargs)
+
     def _as_tensors(self, scores: dict[str, float]) -> dict[str, Tensor]:
         dtype = widest_float(torch.empty(0, device=self.device))
         values = torch.tensor(list(scores.values()), dtype=dtype, device=self.device)
         return dict(zip(scores, values, strict=True))
+
+
+def _gather(tensor: Tensor, group: Any = None) -> list[Tensor]:
+    """Each rank's `tensor`, on the device of this rank's."""
+    way = Shards(group or torch.distributed.group.WORLD).device_for(tensor)
+    return [part.to(tensor.device) for part in gather_all_tensors(tensor.to(way), group)]
 
 
 def integer_labels(value: Any, name: str) -> Tensor:

@@ -90,9 +90,11 @@ class KMeansProbe(ExactMetric):
                     )
                 )
             dtype = reduce(torch.promote_types, sorted((dtype for _, dtype in kinds), key=str))
-            no_rows = torch.empty((0, widths[0]), dtype=dtype, device=self.device)
-            self.embeddings = [_join([no_rows, *self.embeddings], self.device)]
-            self.targets = [_join([no_rows[:, 0].long(), *self.targets], self.device)]
+            # The batches say where to cluster: a metric is often left on the CPU.
+            device = self.embeddings[-1].device if self.embeddings else self.device
+            no_rows = torch.empty((0, widths[0]), dtype=dtype, device=device)
+            self.embeddings = [_join([no_rows, *self.embeddings], device)]
+            self.targets = [_join([no_rows[:, 0].long(), *self.targets], device)]
         super().sync(*args, should_sync=should_sync, **kwargs)
 
     def compute(self) -> dict[str, Tensor]:

@@ -6,15 +6,20 @@ differences. Nothing is added across programs, so the sums repeat bit for bit.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 
-from xclust._arrays import tiles
+from xclust._arrays import as_array, tiles, to_host
+from xclust._kernels import pair_tiles
 from xclust._kernels.all_pairs import PairTotals, Points
-from xclust._kernels.cuda.launch import Kernel, ceil_div
+from xclust._kernels.contracts import TRIAL_ROWS
+from xclust._kernels.cuda.launch import ceil_div, kernel
+from xclust._kernels.paths import passes_first_use, require_agreement
 
 _ROWS, _COLUMNS, _DEPTH = 128, 64, 32
 _FEWEST_SCREENED_FEATURES = 17
@@ -56,7 +61,7 @@ def _differences(columnwise, rows, columns, padded, features, SQUARED: tl.conste
     return total
 
 
-@Kernel
+@kernel(floats="columnwise", fp16="halves", fp32="norms", i32="codes", i64="bounds", fp64="totals")
 def visit_columns(  # type: ignore[no-untyped-def]
     columnwise, halves, norms, codes, bounds, totals, n, features, unit,
     WIDTH: tl.constexpr, SQUARED: tl.constexpr, ROOT: tl.constexpr,
@@ -157,3 +162,19 @@ def reduce_pairs(points: Points) -> PairTotals:
     visit_columns((padded // _ROWS,), *arguments, **kernel_constants(points.metric, width, columnwise.dtype))
     own, nearest, least, greatest = totals[:n].T.contiguous()
     return PairTotals(own, nearest, float(least.min()), float(greatest.max()))
+
+
+def works(points: Points) -> bool:
+    """Whether the kernel passes its first use on points like these."""
+
+    def trial() -> None:
+        spread = slice(None, None, ceil_div(points.shape[0], TRIAL_ROWS))
+        sizes = np.unique(points.codes[spread], return_counts=True)[1]
+        sample = replace(points, order=points.order[spread].contiguous(), sizes=sizes)
+        pairs = zip(reduce_pairs(sample), pair_tiles.reduce_pairs(sample), strict=True)
+        close = 1e-4 if points.narrow else 1e-8  # ten times what each promises
+        agree = all(np.allclose(*(to_host(as_array(side)) for side in pair), close, 0) for pair in pairs)
+        require_agreement("visit_columns", agree)
+
+    signature = "pairs", points.x.get_device(), points.shape[1], points.metric, points.narrow
+    return passes_first_use(signature, trial)

@@ -10,7 +10,7 @@ from triton.language import constexpr, tensor
 
 from xclust._kernels.contracts import Active, Assignment
 from xclust._kernels.cuda.halves import Halves, add_products, distance_above, distance_below
-from xclust._kernels.cuda.launch import Kernel, Stride, ceil_div
+from xclust._kernels.cuda.launch import Stride, ceil_div, kernel
 from xclust._kernels.cuda.points import row_tile, two_to
 
 LEAST_WORK = 1 << 36  # products in a screen; a shorter one costs less than keeping bounds
@@ -19,7 +19,7 @@ _MOVERS_AT_ONCE = 128
 _ROUNDING = constexpr(1e-6)
 
 
-@Kernel
+@kernel(fp64="centers last", i64="active", fp32="drift", i32="open_lengths")
 def measure_drift(
     centers: tensor, last: tensor, d: tensor, k: tensor, active: tensor, exponent: tensor,
     drift: tensor, open_lengths: tensor,
@@ -43,7 +43,12 @@ def measure_drift(
     tl.store(open_lengths + position, 0)
 
 
-@Kernel
+@kernel(
+    fp16="row_values center_values",
+    fp32="row_low row_slack center_low center_slack drift ranked_drift upper lower",
+    i32="current previous open_rows open_lengths",
+    i64="active ranked",
+)
 def list_open_rows(
     row_values: tensor, row_low: tensor, row_slack: tensor, n: tensor,
     center_values: tensor, center_low: tensor, center_slack: tensor, k: tensor, padded_k: tensor,

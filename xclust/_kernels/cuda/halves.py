@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from xclust._kernels.cuda.launch import Kernel, ceil_div, power_of_two
+from xclust._kernels.cuda.launch import ceil_div, kernel, power_of_two
 from xclust._kernels.cuda.points import load_points, two_to
 
 EXPONENT = 14  # framed values are scaled to the top of float16's range
@@ -87,7 +87,7 @@ def _encode(
     tl.store(slack + slots, 2.001 * margin, stored)
 
 
-@Kernel
+@kernel(numbers="x", fp64="shift factor origin", fp16="values", fp32="low slack")
 def encode_rows(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, origin: tensor, exponent: tensor,
     values: tensor, low: tensor, slack: tensor, width: tensor,
@@ -98,7 +98,7 @@ def encode_rows(
     _encode(x, shift, factor, d, rows, origin, scale, values, low, slack, width, slots, slots < n, SPAN)
 
 
-@Kernel
+@kernel(fp64="centers origin", i64="active", fp16="values", fp32="low slack", i32="queue_lengths")
 def encode_centers(
     centers: tensor, d: tensor, k: tensor, padded_k: tensor, active: tensor, origin: tensor, exponent: tensor,
     values: tensor, low: tensor, slack: tensor, width: tensor, queue_lengths: tensor,

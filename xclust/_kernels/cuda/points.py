@@ -6,7 +6,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from xclust._kernels.contracts import Active, Block
-from xclust._kernels.cuda.launch import Kernel, Stride, ceil_div, power_of_two
+from xclust._kernels.cuda.launch import Stride, ceil_div, kernel, power_of_two
 
 
 @triton.jit
@@ -46,7 +46,7 @@ def squared_distances(
     return tl.sum(total, 1)
 
 
-@Kernel
+@kernel(numbers="x", fp64="shift factor centers costs", i32="labels", i64="active")
 def row_costs(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, centers: tensor, k: tensor,
     labels: tensor, active: tensor, replicates: tensor, costs: tensor,
@@ -80,7 +80,7 @@ def costs(block: Block, centers: torch.Tensor, labels: torch.Tensor | None, acti
     row_costs(
         (ceil_div(n, tile["ROWS"]) * len(active),),
         *point_arguments(block),
-        centers.contiguous(),
+        centers,
         centers.shape[1],
         labels,
         None if labels is None else active.device,

@@ -1,7 +1,7 @@
 """Nearest centres on a GPU: a float16 screen on the tensor cores, then float64 for the rows in doubt."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -20,7 +20,7 @@ from xclust._kernels.cuda.halves import (
     encode_rows,
     padded_width,
 )
-from xclust._kernels.cuda.launch import Kernel, Stride, ceil_div, device_limits, power_of_two
+from xclust._kernels.cuda.launch import Stride, ceil_div, device_limits, kernel, power_of_two
 from xclust._kernels.cuda.points import point_arguments, row_tile, squared_distances
 
 _LAST = constexpr(0x7F000000)  # above every score's bits, and every index
@@ -28,7 +28,12 @@ _KEY_ERROR = constexpr(2.0**-14)  # what an index in a score's low bits can chan
 _TILES_PER_MASK = constexpr(31)
 
 
-@Kernel
+@kernel(
+    fp16="row_values center_values",
+    fp32="row_low row_slack center_low center_slack limits upper lower",
+    i32="current previous queues queue_lengths open_rows open_lengths",
+    i64="active",
+)
 def screen(
     row_values: tensor, row_low: tensor, row_slack: tensor, n: tensor,
     center_values: tensor, center_low: tensor, center_slack: tensor, padded_k: tensor,
@@ -119,7 +124,14 @@ def _next_candidate(candidates: tensor) -> tuple[tensor, tensor]:
     return index, tl.where(indices == index[:, None], candidates ^ lowest, candidates)
 
 
-@Kernel
+@kernel(
+    numbers="x",
+    fp64="shift factor centers",
+    fp16="row_values center_values",
+    fp32="row_low center_low limits",
+    i32="current queues queue_lengths",
+    i64="active",
+)
 def recheck(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, centers: tensor, k: tensor,
     row_values: tensor, row_low: tensor, center_values: tensor, center_low: tensor, padded_k: tensor,
@@ -184,13 +196,28 @@ def recheck_tile(d: int, k: int) -> dict[str, Any]:
     }
 
 
-class _Passes:
+class Plan(NamedTuple):
+    """What selects the binaries for a job."""
+
+    screen: dict[str, Any]
+    recheck: dict[str, Any]
+    bounded: bool
+
+    @staticmethod
+    def of(n: int, centers: torch.Tensor, many_passes: bool) -> "Plan":
+        replicates, k, d = centers.shape
+        tile = screen_tile(d, k, replicates, device_limits(centers.device)[1])
+        # Under 256 centres, reading the rows takes longer than the products.
+        large = replicates * n * padded_width(d) * max(k, 256) >= bounds.LEAST_WORK
+        return Plan(tile, recheck_tile(d, k), many_passes and large and tile["PACKED"] == 1)
+
+
+class Passes:
     """The scratch and tiles for one set of labels."""
 
-    def __init__(self, rows: Halves, centers: torch.Tensor, exponent: int, many: bool) -> None:
-        (n, width), (replicates, k, d) = rows.values.shape, centers.shape
-        processors, shared_memory = device_limits(centers.device)
-        self.screen, self.recheck = screen_tile(d, k, replicates, shared_memory), recheck_tile(d, k)
+    def __init__(self, search: "Search", centers: torch.Tensor, plan: Plan) -> None:
+        rows, (replicates, k, d) = search.rows, centers.shape
+        n, self.screen, self.recheck = len(rows.low), plan.screen, plan.recheck
         multiple = max(self.screen["CENTERS"], self.recheck["CENTERS"])
         self.padded_k = Stride(ceil_div(k, multiple) * multiple)
         self.centers = Halves.blank(replicates * self.padded_k, d, centers)
@@ -199,11 +226,8 @@ class _Passes:
             rows.low.new_empty((replicates, n)),
             rows.low.new_empty(replicates, dtype=torch.int32),
         )
-        self.recheck_programs = 8 * processors
-        # Under 256 centres, reading the rows takes longer than the products.
-        large = replicates * n * width * max(k, 256) >= bounds.LEAST_WORK
-        bounded = many and large and self.screen["PACKED"] == 1
-        self.bounds = bounds.Bounds(rows, centers, exponent) if bounded else None
+        self.recheck_programs = 8 * device_limits(centers.device)[0]
+        self.bounds = bounds.Bounds(rows, centers, search.frame[1]) if plan.bounded else None
 
 
 class Search:
@@ -218,8 +242,7 @@ class Search:
         encode_rows(grid, *self.points, *self.frame, *self.rows, self.width, **self.tile)
 
     def assign(self, centers: torch.Tensor, active: Active, labels: Assignment) -> None:
-        centers = centers.contiguous()
-        passes = labels.cache or _Passes(self.rows, centers, self.frame[1], labels.may_cache)
+        passes = labels.cache or Passes(self, centers, Plan.of(len(self.rows.low), centers, labels.may_cache))
         if labels.may_cache:
             labels.cache = passes
         (d, n), k, count = self.points[3:], centers.shape[1], len(active)

@@ -16,7 +16,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from xclust._kernels.contracts import Active, Assignment, Block, Precision, Rule
-from xclust._kernels.cuda.launch import Kernel, Stride, ceil_div, power_of_two
+from xclust._kernels.cuda.launch import Stride, ceil_div, kernel, power_of_two
 from xclust._kernels.cuda.points import load_points, point_arguments, two_to
 
 _ROUNDER = constexpr(1.5 * 2.0**52)  # adding it leaves the nearest integer in the low bits
@@ -27,7 +27,7 @@ LINKED_ROWS = 512
 _LIST_LENGTH = 64  # in the first pass, when every row moves
 
 
-@Kernel
+@kernel(i32="current previous heads links", i64="active")
 def link_moves(
     current: tensor, previous: tensor, n: tensor, k: tensor, active: tensor, replicates: tensor,
     heads: tensor, links: tensor, stripes: tensor,
@@ -53,7 +53,7 @@ def _limb(values: tensor, limb: tensor, bits: tensor, SEVERAL: constexpr) -> ten
     return (values + _ROUNDER).to(tl.int64, bitcast=True) - _ROUNDER_BITS
 
 
-@Kernel
+@kernel(numbers="x", fp64="shift factor weights", i32="heads next_heads links", i64="active sums")
 def add_lists(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, weights: tensor, k: tensor,
     active: tensor, replicates: tensor, heads: tensor, next_heads: tensor, links: tensor, stripes: tensor,
@@ -107,7 +107,7 @@ def _joined(sums: tensor, inside: tensor, d: tensor, limbs: tensor, bits: tensor
     return value
 
 
-@Kernel
+@kernel(i64="sums active", fp64="centers shifts")
 def divide_sums(
     sums: tensor, limbs: tensor, bits: tensor, exponent: tensor, centers: tensor, k: tensor, d: tensor,
     active: tensor, shifts: tensor, rule: tensor, single: tensor,
@@ -150,17 +150,22 @@ def center_tile(d: int) -> dict[str, Any]:
     return {"SPAN": 128 if d <= 128 else 512, "num_warps": 4}
 
 
+def fixed_point(precision: Precision) -> tuple[int, int, int]:
+    """The limbs of a sum, the bits that a value has in each, and the exponent that scales it to the first."""
+    bits = min(50, 62 - precision.rows.bit_length())
+    top = math.frexp(precision.largest)[1]
+    needed = top - math.frexp(precision.smallest or 5e-324)[1] + (26 if precision.single else 54)
+    return ceil_div(min(needed, _WIDEST_RANGE), bits), bits, bits - top
+
+
 class Sums:
     """(replicates, k, limbs, d + 2) sums of weighted points, weights and weighted rows."""
 
     def __init__(self, centers: torch.Tensor, precision: Precision, rule: Rule) -> None:
         replicates, k, d = centers.shape
-        bits = min(50, 62 - precision.rows.bit_length())
-        top = math.frexp(precision.largest)[1]
-        needed = top - math.frexp(precision.smallest or 5e-324)[1] + (26 if precision.single else 54)
-        self.limbs = ceil_div(min(needed, _WIDEST_RANGE), bits)
+        self.format = fixed_point(precision)
+        self.limbs = self.format[0]
         self.sums = centers.new_zeros((replicates, k, self.limbs, d + 2), dtype=torch.int64)
-        self.format = self.limbs, bits, bits - top
         self.rounding = int(rule), int(precision.single)
         self.shifts = centers.new_empty((replicates, k))
         self.tile, self.center_tile = list_tile(d), center_tile(d)
