@@ -13,15 +13,16 @@ from benchmarks.timing import DATA
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / ".carry"
 LIMIT = 60e6  # bytes
-# With their own dependencies, since resolving them would bring torch.
-_WHEELS = [
+_WITH_DEPENDENCIES = [
     "array-api-compat",
-    *("typer", "annotated-doc", "shellingham", "rich", "markdown-it-py", "mdurl", "pygments"),
-    *("pandas", "python-dateutil", "six"),
-    *("pytest-xdist", "execnet", "ml-dtypes"),
-    *("scikit-learn", "joblib", "cloudpickle", "threadpoolctl", "narwhals"),
-    *("torchmetrics", "lightning-utilities", "flashlib", "flash-kmeans", "tqdm"),
+    "typer",
+    "pandas",
+    "pytest-xdist",
+    "ml-dtypes",
+    "scikit-learn",
+    "tqdm",
 ]
+_WITHOUT = ["torchmetrics", "lightning-utilities", "flashlib", "flash-kmeans"]  # theirs would bring torch
 _PLATFORMS = [
     "manylinux_2_28_x86_64",
     "manylinux_2_27_x86_64",
@@ -32,15 +33,12 @@ _PLATFORMS = [
 
 def gather() -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
-    wanted = [
-        "--no-deps",
-        "--only-binary=:all:",
-        "--python-version=3.12",
-        *(f"--platform={p}" for p in _PLATFORMS),
-    ]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "download", "-q", *wanted, "-d", FOLDER, *_WHEELS], check=True
-    )
+    download = [sys.executable, "-m", "pip", "download", "-q", f"--dest={FOLDER}", "--only-binary=:all:"]
+    download += ["--python-version=3.12", *(f"--platform={name}" for name in _PLATFORMS)]
+    for wanted in (_WITH_DEPENDENCIES, ["--no-deps", *_WITHOUT]):
+        subprocess.run(download + wanted, check=True)
+    for present in ("numpy", "scipy", "pytest"):
+        next(FOLDER.glob(f"{present}-*.whl")).unlink()
     if DATA.exists():
         for path in filter(Path.is_file, DATA.rglob("*")):
             copy = FOLDER / "data" / path.relative_to(DATA)

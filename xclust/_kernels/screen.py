@@ -73,7 +73,8 @@ class Screen:
 
     @cached_property
     def squares(self) -> Array:
-        parts = [squared_lengths(self.rows[tile, :-1]) for tile in tiles(*self.rows.shape, self.rows)]
+        n, d = self.rows.shape
+        parts = [squared_lengths(self.rows[tile, :-1]) for tile in tiles(n, d, self.rows)]
         return namespace(self.rows).concat(parts)
 
     def _framed(self, points: Array) -> Array:

@@ -173,7 +173,7 @@ def works(points: Points) -> bool:
         sample = replace(points, order=points.order[spread].contiguous(), sizes=sizes)
         pairs = zip(reduce_pairs(sample), pair_tiles.reduce_pairs(sample), strict=True)
         close = 1e-4 if points.narrow else 1e-8  # ten times what each promises
-        agree = all(np.allclose(*(to_host(as_array(side)) for side in pair), close, 0) for pair in pairs)
+        agree = all(np.allclose(to_host(as_array(a)), to_host(as_array(b)), close, 0) for a, b in pairs)
         require_agreement("visit_columns", agree)
 
     signature = "pairs", points.x.get_device(), points.shape[1], points.metric, points.narrow
