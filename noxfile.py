@@ -12,7 +12,7 @@ nox.options.reuse_venv = "yes"
 
 TORCH = "torch==2.13.0"
 CAN_REHEARSE = sys.platform == "linux" and platform.machine() == "x86_64"
-ARRIVAL_TESTS = ["tests/gpu", "tests/kmeans/test_device.py", "tests/torch"]
+ARRIVAL_TESTS = ["tests/gpu", "tests/data/test_device.py", "tests/torch"]
 SHORT_PASS = "check_fails_and_names or caches_follow or fusing_does_not"  # between them, every kernel
 # Each session offers all the tests of its backends, and leaves out those that passed earlier in this run.
 _ledger = tempfile.TemporaryDirectory()

@@ -226,7 +226,7 @@ def streaming_rows(toy: bool) -> Iterator[Row]:
     for x, workload in loaded(["G4"], toy):
         starts = starting_rows(x, workload)
         from_host = partial(fixed_fit, x.cpu().numpy(), workload, starts, device="cuda")
-        streamed = patch("xclust._kmeans.rows.resident_bytes", lambda *_: 0)(from_host)
+        streamed = patch("xclust._data.residency.resident_bytes", lambda *_: 0)(from_host)
         peers = {"copied once": from_host, "already there": partial(fixed_fit, x, workload, starts)}
         row, answers = timed(_title(x, workload, "streamed on every pass"), workload, streamed, peers)
         row.checks["same labels"] = np.array_equal(answers["xclust"].labels, answers["copied once"].labels)

@@ -20,7 +20,7 @@ from benchmarks import carry
 
 BUDGET = 570  # seconds: ten minutes, less the time to start and to stop
 _KERNEL_TESTS = ["tests/kernels", "tests/gpu", "tests/kmeans/test_hard_cases.py"]
-_TOY_TESTS = ["tests/kernels/test_counting.py", "tests/gpu/test_libraries.py"]
+_TOY_TESTS = ["tests/kernels/counts/test_counts.py", "tests/gpu/test_libraries.py"]
 
 
 class Stage(NamedTuple):
@@ -50,9 +50,9 @@ def all_stages(rehearse: bool, scratch: Path) -> dict[str, Stage]:
         "headline": Stage(130, figures("headline")),
         "kernels": Stage(80, tests(["cuda", "cuda-fused"], *kernels)),
         "cupy": Stage(70, tests(["cupy", "cupy-fused"], *kernels), needs="cupy"),
-        "streaming": Stage(40, tests(fused, "tests/kmeans/test_device.py", "-k", "stream or budget")),
+        "streaming": Stage(40, tests(fused, "tests/data/test_device.py", "-k", "stream or budget")),
         "nccl": Stage(
-            30, tests(fused, "tests/kmeans/test_device.py", "tests/gpu", "-k", "nccl", parallel=False)
+            30, tests(fused, "tests/data/test_device.py", "tests/gpu", "-k", "nccl", parallel=False)
         ),
         "workloads": Stage(100, figures("scores", "streaming", "workloads")),
         "tiles": Stage(40, figures("tiles")),

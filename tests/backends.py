@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from xclust._arrays import to_host
+from xclust._backends import as_array, to_host
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Backend:
         module = importlib.import_module(self.library)
         if self.library == "numpy" and dtype != "bfloat16":
             return host if dtype == host.dtype.name else host.astype(dtype)
+        if self.library == "jax":
+            return module.numpy.asarray(host, dtype=dtype)
         if self.library == "cupy" and dtype == "bfloat16":
             return module.asarray(host.astype(pytest.importorskip("ml_dtypes").bfloat16))
         if (dtype != "bool" and not hasattr(module, dtype)) or (dtype == "float64" and not self.has_float64):
@@ -58,7 +60,7 @@ class Backend:
         expected = self.asarray([0])
         assert type(array) is type(expected)
         assert array.device == expected.device
-        return to_host(array)
+        return to_host(as_array(array))
 
 
 # A fused GPU backend runs the default, "auto", whose warning on leaving the fused path fails a test.
@@ -73,6 +75,8 @@ BACKENDS = {
     "numpy-fused": Backend("numpy", None, "fused", ("numba",)),
     "strict": Backend("array_api_strict", "device1"),
     "strict-no-float64": Backend("array_api_strict", "no_float64"),
+    "auto": Backend("numpy", None, "auto"),
+    "jax": Backend("jax", None, "auto"),
     "torch": Backend("torch", "cpu"),
     "torch-fused": Backend("torch", "cpu", "fused", ("numba",)),
     **_GPUS,

@@ -10,7 +10,6 @@ import pytest
 import xclust
 from tests import rehearsal
 from tests.backends import BACKENDS
-from tests.ledger import Ledger
 
 DATA = Path(os.environ.get("XCLUST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -23,7 +22,6 @@ def pytest_addoption(parser):
     parser.addoption("--backend-tests-only", action="store_true", help="leave out tests that take no backend")
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, without a GPU")
     parser.addoption("--rehearse-anyway", action="store_true", help="also rehearse tests marked unrehearsed")
-    parser.addoption("--ledger", help="a file of passed tests: leave those out, and add to it")
 
 
 def backend_names(config):
@@ -39,8 +37,6 @@ def pytest_configure(config):
         if not all(BACKENDS[name].rehearsed for name in names):
             raise pytest.UsageError("a rehearsal takes over the whole process: run its backends alone")
         rehearsal.install()
-    if path := config.getoption("ledger"):
-        config.pluginmanager.register(Ledger(Path(path)))
 
 
 def pytest_generate_tests(metafunc):
@@ -66,8 +62,18 @@ def backend(request):
     mark = request.node.get_closest_marker("unrehearsed")
     if mark and chosen.rehearsed and not request.config.getoption("rehearse_anyway"):
         pytest.skip(f"not rehearsed: {mark.args[0]}")
+    if chosen.library == "jax":  # the shared tests expect 64-bit results; adapters/test_jax.py has 32
+        library.config.update("jax_enable_x64", True)
+        request.addfinalizer(lambda: library.config.update("jax_enable_x64", False))
     with xclust.use_kernels(chosen.kernels):
         yield chosen
+
+
+@pytest.fixture
+def computes_itself(backend):
+    """For tests of what lies below the public calls."""
+    if backend.library == "jax":
+        pytest.skip("xclust computes on a NumPy view of JAX's arrays")
 
 
 @pytest.fixture

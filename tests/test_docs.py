@@ -14,9 +14,12 @@ from pathlib import Path
 
 import pytest
 
+import xclust
+
 ROOT = Path(__file__).parents[1]
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name != "api.md"]
-MODULES = [path for path in sorted(ROOT.glob("xclust/**/*.py")) if ">>>" in path.read_text(encoding="utf-8")]
+SITE = Path(xclust.__file__).parents[1]
+MODULES = [path for path in sorted(SITE.glob("xclust/**/*.py")) if ">>>" in path.read_text(encoding="utf-8")]
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n+)?```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Each optional library, and the code that needs it.
 NEEDS = {
@@ -68,9 +71,9 @@ def test_page(page):
             names |= test.globs
 
 
-@pytest.mark.parametrize("path", MODULES, ids=lambda path: path.relative_to(ROOT).as_posix())
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: path.relative_to(SITE).as_posix())
 def test_docstring_examples(path):
-    name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    name = ".".join(path.relative_to(SITE).with_suffix("").parts).removesuffix(".__init__")
     require_libraries("\n".join([name, *re.findall(r">>> .*", path.read_text(encoding="utf-8"))]))
     tests = [test for test in doctest.DocTestFinder().find(importlib.import_module(name)) if test.examples]
     assert tests

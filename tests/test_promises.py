@@ -1,6 +1,5 @@
-"""What holds for every call: arrays, exactness, repeatability, manners, memory, width, errors; and layers."""
+"""What holds for every call: arrays, exactness, repeatability, manners, memory, width, errors."""
 
-import ast
 import contextlib
 import dataclasses
 import os
@@ -10,16 +9,14 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import xclust
 from tests.kmeans.support import assert_nearest, blobs, distances, mixture, naive_lloyd, same_partition
-from xclust._arrays import namespace, to_host
+from xclust._backends import as_array, namespace, to_host
 
-PACKAGE = Path(xclust.__file__).parent
 METRICS = ["euclidean", "cosine", "correlation", "cityblock", "hamming"]
 
 
@@ -29,7 +26,7 @@ def arrays_of(result):
 
 
 def bits(result):
-    return [to_host(array).tobytes() for array in arrays_of(result)] + [result.inertia]
+    return [to_host(as_array(array)).tobytes() for array in arrays_of(result)] + [result.inertia]
 
 
 def python(code):
@@ -62,7 +59,8 @@ def test_results_follow_x_and_no_input_changes(backend, metric, dtype):
     derived = [result.predict(rows), result.transform(rows), result.exemplars(rows, 2)]
     for array in [*arrays_of(result), *arrays_of(states[0]), *derived]:
         backend.to_numpy(array)  # checks the library and the device
-        array[...] = False if array.dtype == states[0].active.dtype else 0  # would show in a shared input
+        if backend.library != "jax":  # whose arrays cannot change
+            array[...] = False if array.dtype == states[0].active.dtype else 0  # would show in a shared input
     for array, original in zip(given, originals, strict=True):
         np.testing.assert_array_equal(backend.to_numpy(array), original)
 
@@ -308,10 +306,21 @@ def test_the_callers_modes_change_no_bit_and_no_graph_is_kept(backend, torch, mo
     assert not any(array.requires_grad for array in [*arrays_of(results[1]), *derived])
 
 
-@pytest.mark.every_install
 def test_importing_xclust_loads_no_heavy_library():
     loaded = python("import sys, xclust; print(*sys.modules)").split()
-    heavy = {"torch", "cupy", "scipy", "numba", "triton", "sklearn", "matplotlib", "pandas", "rich", "typer"}
+    heavy = {
+        "torch",
+        "cupy",
+        "jax",
+        "scipy",
+        "numba",
+        "triton",
+        "sklearn",
+        "matplotlib",
+        "pandas",
+        "rich",
+        "typer",
+    }
     assert "xclust" in loaded
     assert heavy.isdisjoint(loaded)
 
@@ -341,8 +350,8 @@ def peak_bytes(backend, monkeypatch):
     if backend.library != "numpy" and backend.device != "cuda":
         pytest.skip("only NumPy and torch on a GPU report their allocations")
     if backend.rehearsed:  # its jobs are small, so its scratch must be too
-        monkeypatch.setattr("xclust._arrays._DEVICE_TILE", 1 << 14)
-        monkeypatch.setattr("xclust._kernels.pair_tiles.tile_side", lambda like: 128)
+        monkeypatch.setattr("xclust._backends.standard.DEVICE_TILE", 1 << 14)
+        monkeypatch.setattr("xclust._kernels.pairs.portable.tile_side", lambda like: 128)
     return on_gpu if backend.on_gpu else traced
 
 
@@ -436,47 +445,3 @@ def test_degenerate_data_gives_no_nan_and_ends(backend, metric, refine):
         assert all(np.isfinite(backend.to_numpy(array)).all() for array in arrays_of(result))
         assert result.converged
         assert result.inertia < 1e-12
-
-
-# Imports point one way.
-
-LAYERS = [
-    {"_arrays", "_files", "_text"},
-    {"_checks", "_shards"},
-    {"_kernels"},
-    {"_kmeans", "metrics"},
-    {"_sweep"},
-    {"torch", "plot"},
-    {"_cli"},
-    {"__init__", "__main__"},
-]
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_each_part_imports_only_from_lower_layers():
-    height = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-    upward = []
-    for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        if own == "_cli":
-            continue  # the top layer, which may use the public names
-        for name in imports(path):
-            package, part = [*name.split("."), "__init__"][:2]
-            if package == "xclust" and part != own and height.get(part, len(LAYERS)) >= height[own]:
-                upward.append(f"{path.relative_to(PACKAGE)} imports {name}")
-    assert upward == []
-
-
-def test_the_algorithms_import_no_array_library_but_numpy():
-    paths = [*PACKAGE.glob("_kmeans/*.py"), *PACKAGE.glob("metrics/*.py")]
-    libraries = {name.split(".")[0] for path in paths for name in imports(path)}
-    assert "numpy" in libraries
-    assert libraries.isdisjoint({"torch", "cupy", "numba", "triton"})

@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 
 import xclust
 from tests.kmeans.support import blobs, mixture
-from xclust._kernels import all_pairs
+from xclust._kernels import pairs
 
 KS = [1, 2, 3, 5, 8]
 
@@ -79,8 +79,8 @@ def test_all_scores_include_dunn(backend, metric):
 
 
 def test_no_k_takes_a_pass_of_its_own(monkeypatch):
-    monkeypatch.delattr(all_pairs, "reduce_pairs")
-    monkeypatch.delattr("xclust.metrics._internal.reduce_pairs")
+    monkeypatch.delattr(pairs, "reduce_pairs")
+    monkeypatch.delattr("xclust.metrics._indices.internal.reduce_pairs")
     swept = xclust.sweep_k(blobs([0, 3, 6, 9], m=20)[0], np.arange(2, 7), random_state=0)
     assert max(swept.rows, key=lambda row: row["silhouette"])["k"] == 4
 

@@ -4,15 +4,15 @@ import importlib as _importlib
 import typing as _typing
 
 from xclust import metrics
-from xclust._kernels import show_config, use_kernels
+from xclust._kernels.dispatch import show_config, use_kernels
 from xclust._kmeans.estimator import KMeans
 from xclust._kmeans.fit import kmeans
 from xclust._kmeans.result import KMeansResult, KMeansState
 from xclust._sweep import sweep_k
-from xclust.metrics._contingency import Contingency, contingency, match_labels
 from xclust.metrics._evaluate import evaluate
-from xclust.metrics._matching import Matching
-from xclust.metrics._munkres import munkres
+from xclust.metrics._external.contingency import Contingency, contingency, match_labels
+from xclust.metrics._external.matching import Matching
+from xclust.metrics._solvers.munkres import munkres
 
 __all__ = [
     "Contingency",

@@ -5,9 +5,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_torch_array
 
-from xclust._arrays import Array, as_array, is_sparse, namespace, tiles, working_float
+from xclust._backends import Array, as_array, backend_of, is_sparse, namespace, tiles
 
 _FLUSHING_MATTERS = 1e-30  # beside anything larger, a subnormal is lost in float32's own rounding
 
@@ -20,8 +19,7 @@ def check_numbers(value: Any, name: str) -> Array:
         raise ValueError(f"{name} has masked values; drop or fill them")
     try:
         array = as_array(value)
-        if isinstance(array, np.ndarray) and (array.dtype == object or array.dtype == np.longdouble):
-            array = array.astype(np.float64)
+        array = backend_of(array).computable(array)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{name} must be a rectangular array of numbers with none missing: {error}") from None
@@ -32,8 +30,6 @@ def check_numbers(value: Any, name: str) -> Array:
         )
     if not xp.isdtype(array.dtype, ("bool", "integral", "real floating")):
         raise TypeError(f"{name} must hold numbers, not {array.dtype}; convert it, or leave out text columns")
-    if is_torch_array(array) and array.dtype in (xp.uint16, xp.uint32, xp.uint64):
-        return array.to(working_float(array))  # torch can do almost nothing with these types
     return array
 
 
@@ -65,14 +61,11 @@ def check_finite(matrix: Array, name: str = "x", *, first_row: int = 0) -> None:
 
 def check_not_flushed(matrix: Array, largest: float, name: str = "x") -> None:
     """Raise if CuPy would read values as zero that matter beside `largest`, the greatest magnitude."""
-    if largest < _FLUSHING_MATTERS and is_cupy_array(matrix) and matrix.dtype == np.float32:
-        for tile in tiles(matrix.shape[0], matrix.shape[1], matrix):
-            bits = matrix[tile, :].copy().view(np.int32) & 0x7FFFFFFF
-            if ((bits > 0) & (bits < 1 << 23)).any():
-                raise ValueError(
-                    f"{name} has float32 values below 1.2e-38, which CuPy reads as zero, and none above "
-                    f"{_FLUSHING_MATTERS:g}; scale it up before it becomes a CuPy array"
-                )
+    if largest < _FLUSHING_MATTERS and backend_of(matrix).has_flushed_values(matrix):
+        raise ValueError(
+            f"{name} has float32 values below 1.2e-38, which CuPy reads as zero, and none above "
+            f"{_FLUSHING_MATTERS:g}; scale it up before it becomes a CuPy array"
+        )
 
 
 def first_true(mask: Array) -> int:

@@ -2,12 +2,10 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from array_api_compat import is_cupy_array, is_torch_array
-
-from xclust._arrays import Array, as_tensor, from_tensor, to_host
+from xclust._backends import Array, backend_of
 
 T = TypeVar("T")
 
@@ -34,11 +32,10 @@ class Shards:
             return array
         import torch
 
-        with as_tensor(array) if is_cupy_array(array) else nullcontext(array) as tensor:
-            tensor = tensor if is_torch_array(tensor) else torch.from_numpy(to_host(array))
+        with backend_of(array).as_tensor(array) as tensor:
             summed = tensor.to(self.device_for(tensor), copy=True, memory_format=torch.contiguous_format)
             torch.distributed.all_reduce(summed, group=self.group)
-            return from_tensor(summed, array)
+            return backend_of(array).from_tensor(summed, array)
 
     def device_for(self, tensor: Array) -> Any:
         """Where `tensor` must be to travel: NCCL carries only what is on a GPU."""

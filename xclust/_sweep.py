@@ -57,7 +57,7 @@ def sweep_k(
     >>> max(sweep.rows, key=lambda row: row["silhouette"])["k"]
     3
     """
-    x, counts = check_matrix(x), _check_ks(ks)
+    matrix, counts = check_matrix(x), _check_ks(ks)
     keywords = dict(kmeans.__kwdefaults__ or {})
     del keywords["process_group"]
     if unknown := sorted(kmeans_options.keys() - keywords.keys()):
@@ -65,10 +65,12 @@ def sweep_k(
     keywords |= kmeans_options
     if not isinstance(keywords["init"], str):
         raise TypeError("init must be 'k-means++' or 'random' in sweep_k, since an array fits only one k")
-    keys = check_scoring(x, labels_true, scores)
+    keys = check_scoring(matrix, labels_true, scores)
     device = keywords.pop("device")
     results = fit_each(x, counts, keywords, device, None)
-    scored = score_candidates(x, [result.labels for result in results], labels_true, keys, keywords["metric"])
+    scored = score_candidates(
+        matrix, [result.labels for result in results], labels_true, keys, keywords["metric"]
+    )
     rows = [
         {"k": k, "inertia": result.inertia, "n_iter": result.n_iter} | found
         for k, result, found in zip(counts, results, scored, strict=True)

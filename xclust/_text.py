@@ -1,6 +1,7 @@
 """Users' text, made safe to show."""
 
 import re
+import sys
 
 # Controls, which a terminal would obey and XML forbids; line and direction changes; lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -13,3 +14,8 @@ def printable(value: object, most: int | None = None) -> str:
         return text
     tail = most // 3  # long names often differ only at the end
     return f"{text[: most - tail - 3]}...{text[-tail:]}"
+
+
+def say(note: str) -> None:
+    """Write one line to standard error."""
+    print(printable(note), file=sys.stderr)

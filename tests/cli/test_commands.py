@@ -271,7 +271,6 @@ def run_python(*arguments, **environment):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
 
 
-@pytest.mark.every_install
 def test_help_imports_nothing_heavy():
     done = run_python("-X", "importtime", "-m", "xclust", "--help")
     assert done.returncode == 0

@@ -14,7 +14,7 @@ import xclust
 from tests.kmeans.support import mixture, naive_lloyd
 from tests.metrics import definitions
 from xclust._cli import main
-from xclust._kernels import paths
+from xclust._kernels import dispatch
 
 X = mixture(300, 12, 4, spread=0.7)
 # Each kernel's output, and what is wrong with it. None of these sends a later kernel out of bounds.
@@ -26,7 +26,7 @@ FAULTS = {
     "link_moves": ("links", lambda links: links.fill_(-1)),
     "add_lists": ("sums", lambda sums: sums[..., 0].zero_()),
     "divide_sums": ("centers", lambda centers: centers.mul_(1.001)),
-    "row_costs": ("costs", lambda costs: costs.mul_(1 + 1e-8)),
+    "fill_costs": ("costs", lambda costs: costs.mul_(1 + 1e-8)),
     "add_pairs": ("tables", lambda tables: tables[0, 0, 0].add_(1)),
     "visit_columns": ("totals", lambda totals: totals[:, 1].mul_(1.001)),
 }
@@ -37,9 +37,9 @@ def launch(backend, gpu, monkeypatch):
     """The launcher, in a process that has yet to use a kernel."""
     if not backend.fused:
         pytest.skip("concerns the fused path")
-    monkeypatch.setattr(paths, "_passed", set())
-    monkeypatch.setattr(paths, "_failures", {})
-    return import_module("xclust._kernels.cuda.launch")
+    monkeypatch.setattr(dispatch, "_passed", set())
+    monkeypatch.setattr(dispatch, "_failures", {})
+    return import_module("xclust._kernels.runtime.launch")
 
 
 @pytest.fixture
@@ -108,13 +108,13 @@ def test_out_of_memory_is_an_error_and_no_reason_to_leave_the_path(backend, laun
     def fail(*arguments):
         raise RuntimeError("Triton Error [CUDA]: out of memory")
 
-    points = import_module("xclust._kernels.cuda.points")
+    points = import_module("xclust._kernels.costs.cuda")
     with monkeypatch.context() as patch:
-        patch.setattr(points.row_costs, "_binaries", {})
-        patch.setattr(points.row_costs, "compile", fail)
+        patch.setattr(points.fill_costs, "_binaries", {})
+        patch.setattr(points.fill_costs, "compile", fail)
         with pytest.raises(RuntimeError, match="out of memory"):
             xclust.kmeans(backend.asarray(X), 4)
-    with paths.paths_taken() as taken:
+    with dispatch.paths_taken() as taken:
         xclust.kmeans(backend.asarray(X), 4, init=X[:4], max_iter=1)
     assert taken == ["triton"]
 
@@ -162,6 +162,6 @@ def test_without_a_build_auto_warns_and_check_fails(backend, launch, fault, tmp_
 )
 def test_the_launcher_refuses_a_tensor_that_it_would_misread(launch, spoiled, error, message):
     zeros = launch.torch.zeros(4, dtype=launch.torch.int64, device="cuda")
-    add_pairs = import_module("xclust._kernels.cuda.counting").add_pairs
+    add_pairs = import_module("xclust._kernels.counts.cuda").add_pairs
     with pytest.raises(error, match=message):
         add_pairs((1,), spoiled(zeros), zeros, zeros, zeros.clone(), 4, 1, 1, 1, BLOCK=1024)

@@ -12,9 +12,9 @@ from tests.kmeans.support import assert_nearest, mixture
 @pytest.fixture
 def small_gpu(rehearsed, monkeypatch):
     """Leaves this many bytes for a job."""
-    monkeypatch.setattr("xclust._arrays._DEVICE_TILE", 1 << 13)
-    monkeypatch.setattr("xclust._kernels.transfer._SURELY_FITS", 0)
-    monkeypatch.setattr("xclust._kmeans.rows.STREAMED_BLOCK", 1 << 12)
+    monkeypatch.setattr("xclust._backends.standard.DEVICE_TILE", 1 << 13)
+    monkeypatch.setattr("xclust._data.transfer._SURELY_FITS", 0)
+    monkeypatch.setattr("xclust._data.residency.STREAMED_BLOCK", 1 << 12)
 
     def leave(size, **idle):
         gc.collect()
@@ -48,7 +48,7 @@ def test_memory_idle_in_the_other_librarys_pool_counts_as_free(backend, rehearse
 def test_a_fit_holds_one_working_copy(backend, rehearsed, monkeypatch):
     if backend.library == "cupy" and not backend.fused:
         pytest.skip("only torch's tensors are counted")
-    monkeypatch.setattr("xclust._arrays._DEVICE_TILE", 1 << 14)
+    monkeypatch.setattr("xclust._backends.standard.DEVICE_TILE", 1 << 14)
     host = mixture(8000, 128, 2)
     x, memory = backend.asarray(host), rehearsed.memory
     xclust.kmeans(x[:600], 2, init=host[:2], max_iter=1)

@@ -9,7 +9,7 @@ import pytest
 import xclust
 from tests.kmeans.support import mixture
 from xclust import metrics
-from xclust._arrays import to_host
+from xclust._backends import to_host
 
 X, CLASSES, WEIGHTS = mixture(150, 12, 4, spread=3), np.arange(150) % 4, np.linspace(0, 1, 150)
 CLUSTERS = np.where(np.arange(150) % 7, CLASSES, 5)

@@ -5,7 +5,7 @@ import pytest
 
 import xclust
 from tests.kmeans.support import mixture, naive_lloyd, stream_in_blocks
-from xclust._kernels import transfer
+from xclust._data import transfer
 
 X = mixture(300, 12, 4, spread=0.7)
 

@@ -5,12 +5,15 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from xclust._kernels.contracts import Active, Assignment, Block, Frame, Precision, Rule
+from xclust._data.block import Block
+from xclust._data.segments import Active
+from xclust._kernels.state import Assignment, Frame, Precision, Rule
 
 torch = pytest.importorskip("torch")
 GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
-bounds, launch, points, search, sums = (
-    import_module(f"xclust._kernels.cuda.{name}") for name in ("bounds", "launch", "points", "search", "sums")
+launch, points, search, bounds, sums = (
+    import_module(f"xclust._kernels.{name}")
+    for name in ("runtime.launch", "costs.cuda", "nearest.cuda", "nearest.cuda_bounds", "update.cuda")
 )
 
 pytestmark = pytest.mark.slow
@@ -32,11 +35,11 @@ def launches(monkeypatch, n, d, k, replicates, dtype=torch.float32, plain=True, 
     centers = torch.empty(replicates, k, d, dtype=torch.float64)
     labels = Assignment(*(torch.empty(replicates, n, dtype=torch.int32) for _ in range(2)), may_cache=True)
     active = Active(np.arange(replicates), centers)
-    search.Search(block, Frame(centers[0, 0], 1.0)).assign(centers, active, labels)
-    update = sums.Sums(centers, Precision(plain, n, 1.0, 0.1), Rule.MEAN)
+    search.TensorCoreSearch(block, Frame(centers[0, 0], 1.0)).assign(centers, active, labels)
+    update = sums.FixedPointSums(centers, Precision(plain, n, 1.0, 0.1), Rule.MEAN)
     update.move(block, labels, active)
     update.recenter(centers, active, lambda own: own)
-    points.costs(block, centers, labels.current, active)
+    points._fused_costs(block, centers, labels.current, active)
     return seen
 
 

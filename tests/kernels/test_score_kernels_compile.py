@@ -4,7 +4,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
-all_pairs, counting = (import_module(f"xclust._kernels.cuda.{name}") for name in ("all_pairs", "counting"))
+all_pairs, counting = (import_module(f"xclust._kernels.{name}.cuda") for name in ("pairs", "counts"))
 
 pytestmark = pytest.mark.slow
 SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}

@@ -71,7 +71,8 @@ def mapped(x, folder):
 
 def stream_in_blocks(monkeypatch, elements, resident_share=0):
     """Make travelling or mapped data come in small blocks, of which only a share may stay."""
-    monkeypatch.setattr("xclust._kmeans.rows.STREAMED_BLOCK", elements)
+    monkeypatch.setattr("xclust._data.residency.STREAMED_BLOCK", elements)
     monkeypatch.setattr(
-        "xclust._kmeans.rows.resident_bytes", lambda x, target, wanted, reserved: int(resident_share * wanted)
+        "xclust._data.residency.resident_bytes",
+        lambda mapped, target, wanted, reserved: int(resident_share * wanted),
     )

@@ -187,7 +187,7 @@ def test_more_than_two_to_the_31_scores(backend):
 def test_more_than_two_to_the_31_entries(backend, monkeypatch):
     if not backend.on_gpu:
         pytest.skip("takes 12 GB; blocks keep a CPU's offsets small")
-    monkeypatch.setattr("xclust._kmeans.rows.RESIDENT_BLOCK", 2**32)
+    monkeypatch.setattr("xclust._data.residency.RESIDENT_BLOCK", 2**32)
     n, d = 2**21 + 5, 1024
     x = backend.asarray(np.arange(n)[:, None] >= n - 3, "float16") * backend.asarray(np.ones(d), "float16")
     result = xclust.kmeans(x, 2, init=np.repeat([[0.2], [0.7]], d, axis=1))

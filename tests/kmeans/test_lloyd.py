@@ -8,7 +8,7 @@ import scipy.io
 
 import xclust
 from tests.kmeans.support import assert_nearest, distances, mixture, naive_lloyd
-from xclust._kernels.paths import paths_taken
+from xclust._kernels.dispatch import paths_taken
 
 METRICS = ["euclidean", "cosine", "correlation", "cityblock", "hamming"]
 

@@ -24,7 +24,7 @@ from tests.kmeans.support import (
     naive_lloyd,
     same_partition,
 )
-from xclust._arrays import to_host
+from xclust._backends import to_host
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.slow
@@ -58,7 +58,7 @@ class Rank:
 def streamed(rank):
     folder = rank.folder / f"{rank.index}"
     folder.mkdir(exist_ok=True)
-    with patch("xclust._kmeans.rows.STREAMED_BLOCK", 600), patch("xclust._kernels.transfer.MAPPED_BUDGET", 0):
+    with patch("xclust._data.residency.STREAMED_BLOCK", 600), patch("xclust._data.transfer.MAPPED_BUDGET", 0):
         return rank.kmeans(init=START, convert=lambda x: mapped(x, folder) if len(x) else x)
 
 

@@ -6,18 +6,19 @@ from scipy.stats import chisquare
 from sklearn.cluster import kmeans_plusplus
 
 from tests.kmeans.support import blobs, distances, mixture
-from xclust._arrays import to_host
+from xclust._backends import as_array, to_host
 from xclust._kmeans import seeding
+from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.distances import distance_named
 from xclust._kmeans.rows import open_rows
 
 
 def starts(x, k, replicates, init="k-means++", weights=None, metric="euclidean"):
     shared, in_turn = np.random.default_rng(0).spawn(2)
-    with open_rows(x, distance_named(metric), effort=1, weights=weights) as rows:
+    with open_rows(as_array(x), distance_named(metric), effort=1, weights=weights) as rows:
         if init == "random":
             return to_host(seeding.random_starts(rows, k, replicates, in_turn))
-        return to_host(seeding.plus_plus_starts(rows, k, replicates, in_turn, shared))
+        return to_host(seeding.plus_plus_starts(Assigner(rows), k, replicates, in_turn, shared))
 
 
 @pytest.fixture(params=["all rows", "a sample"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xclust
-from xclust._arrays import as_array, to_host
+from xclust._backends import as_array, to_host
 from xclust._kmeans import storage
 
 VERSION_1 = Path(__file__).with_name("model-version-1.npz")

@@ -7,7 +7,7 @@ import pytest
 
 import xclust
 from tests.metrics import definitions
-from xclust.metrics import _internal
+from xclust.metrics._indices import internal
 
 EXTERNAL = {*definitions.external([0, 0, 1], [0, 0, 1]), "miou"}
 CENTROID = {"davies_bouldin", "calinski_harabasz"}
@@ -52,10 +52,8 @@ def test_internal_indices_keep_ignored_rows():
 
 
 def test_all_pairs_are_visited_once(monkeypatch):
-    passes, reduce_pairs = [], _internal.reduce_pairs
-    monkeypatch.setattr(
-        _internal, "reduce_pairs", lambda *given: passes.append(given) or reduce_pairs(*given)
-    )
+    passes, reduce_pairs = [], internal.reduce_pairs
+    monkeypatch.setattr(internal, "reduce_pairs", lambda *given: passes.append(given) or reduce_pairs(*given))
     xclust.evaluate(LABELS, LABELS, x=X, scores="all")
     assert len(passes) == 1
 
@@ -110,7 +108,6 @@ def test_numpy_error_settings_change_nothing():
         assert xclust.evaluate(true, pred, x=X, scores="all") == plain
 
 
-@pytest.mark.every_install
 def test_a_small_job_loads_no_heavy_library():
     script = (
         "import sys, xclust; xclust.metrics.rand_score([0, 1], [0, 1]); "

@@ -13,7 +13,7 @@ from triton.compiler import CompiledKernel
 
 from tests.rehearsal import gpus, native
 from tests.rehearsal.ptx import Program
-from xclust._kernels.cuda import launch
+from xclust._kernels.runtime import launch
 
 _LAUNCH_FAILED = 719
 

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from xclust._text import printable
+from xclust._text import printable, say
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,11 +47,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _terminate(number: int, frame: object) -> None:
     raise SystemExit(128 + number)
-
-
-def say(note: str) -> None:
-    """Write one line to standard error."""
-    print(printable(note), file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,7 +1,6 @@
 """`xclust check`: jobs with known answers, on every library, device and path that is present."""
 
 import platform
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +9,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import xclust
-from xclust._arrays import Array, move_like, to_host
-from xclust._kernels.paths import fused_path, places
+from xclust._backends import Array, move_like, places, to_host
+from xclust._kernels.dispatch import fused_path
 from xclust._text import printable
 
 Move = Callable[[np.ndarray], Array]
@@ -81,7 +80,9 @@ def check() -> int:
     """Print the versions and a line for each job. Returns the exit status."""
     print(platform.platform())
     xclust.show_config()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+    if "torch, CUDA" in places():
+        import torch
+
         capability = ".".join(map(str, torch.cuda.get_device_capability()))
         print(
             f"{'GPU':<17}{torch.cuda.get_device_name()}, capability {capability}, CUDA {torch.version.cuda}"

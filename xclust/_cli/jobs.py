@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 
 import xclust
-from xclust._cli import say, terminal
+from xclust._cli import terminal
 from xclust._cli.model import dump_fit, load_fit
 from xclust._cli.outputs import Outputs, Writer, centers_csv, label_lines, labels_csv
 from xclust._cli.readers import DataFile, read_label_files, split_name
 from xclust._cli.readers.base import Features, InputError, Origin, Reading, check_fits, listing, require
 from xclust._cli.scaling import Scaling
 from xclust._cli.summary import Fit, to_json
-from xclust._kernels.paths import paths_taken
-from xclust.metrics._contingency import EXTERNAL
+from xclust._kernels.dispatch import paths_taken
+from xclust._text import say
+from xclust.metrics._external.contingency import EXTERNAL
 
 MODEL_FILE = "model.npz"
 ALL_PAIRS_ROWS = 50_000  # beyond this, the scores that visit all pairs of rows would take minutes

@@ -31,7 +31,7 @@ def render(fit: Fit) -> str:
     fit = _with_class_names(fit)
     title = _text(f"{Path(fit.source).name}: {len(fit.result.centers)} clusters")
     style = resources.files("xclust._cli").joinpath("report.css").read_text(encoding="utf-8")
-    notes = [*fit.notes, *["each column was scaled to mean 0 and variance 1"] * (fit.scaling is not None)]
+    headlines = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in _headlines(fit))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -43,8 +43,8 @@ def render(fit: Fit) -> str:
 </head>
 <body>
 <h1>{title}</h1>
-<dl>{"".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in _headlines(fit))}</dl>
-<ul class="notes">{"".join(f"<li>{_text(note)}</li>" for note in notes)}</ul>
+<dl>{headlines}</dl>
+<ul class="notes">{_notes(fit)}</ul>
 <h2>Plots</h2>
 <div class="plots">{"".join(_plots(fit))}</div>
 <h2>Scores</h2>
@@ -54,6 +54,11 @@ def render(fit: Fit) -> str:
 </body>
 </html>
 """
+
+
+def _notes(fit: Fit) -> str:
+    scaled = [] if fit.scaling is None else ["each column was scaled to mean 0 and variance 1"]
+    return "".join(f"<li>{_text(note)}</li>" for note in [*fit.notes, *scaled])
 
 
 def _text(value: object, most: int | None = None) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xclust._arrays import tiles, working_float
+from xclust._backends import tiles, working_float
 from xclust._checks import check_finite
 from xclust._cli.readers.base import check_fits
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from xclust._arrays import Array, to_host
+from xclust._backends import Array, restored, to_host
 from xclust._checks import check_choice, check_matrix
 
 
@@ -107,7 +107,7 @@ class Conventions:
         everywhere = sklearn.get_config()["transform_output"] if sklearn else "default"
         kind = getattr(self, "_sklearn_output_config", {}).get("transform", everywhere)
         if kind == "default":
-            return values
+            return restored(values, data)
         frame, names = importlib.import_module(kind).DataFrame, self.get_feature_names_out().tolist()
         if kind == "polars":
             return frame(to_host(values), schema=names, orient="row")

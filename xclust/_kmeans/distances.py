@@ -1,13 +1,20 @@
 """The distances that k-means can lower, each as a way to read rows and a rule for centres."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xclust._arrays import Array, namespace, tiles, to_float64
+from xclust._backends import Array, cityblock_distances, namespace, pick, put, tiles, to_float64
 from xclust._checks import check_choice, first_true
-from xclust._kernels.contracts import Active, Block, Primitives, Rule, pick
-from xclust._kernels.native import cityblock_distances, put
+from xclust._data.block import Block
+from xclust._data.segments import Active
+from xclust._kernels.costs import costs_on
+from xclust._kernels.costs.portable import cityblock_costs
+from xclust._kernels.dispatch import Path
+from xclust._kernels.nearest import Nearest, new_search
+from xclust._kernels.nearest.cityblock import CityblockSearch
+from xclust._kernels.state import Frame, Rule
 
 
 @dataclass(frozen=True)
@@ -17,13 +24,13 @@ class Distance:
     name: str
     rule: Rule = Rule.MEAN
     centered: bool = False  # a row's mean is taken off first
-    cityblock: bool = False
+    has_sums: bool = True  # centres come from sums, so rows may be in blocks, in batches or on several ranks
 
     def unit(self, d: int) -> float:
         """The distance that a primitive's cost of 1 stands for, with `d` columns."""
         return {Rule.MEAN: 1.0, Rule.UNIT_MEAN: 0.5, Rule.MAJORITY: 1 / d}[self.rule]
 
-    def read(self, x: Array, primitives: Primitives, name: str, first_row: int = 0) -> Block:
+    def read(self, x: Array, path: Path, name: str, first_row: int = 0) -> Block:
         """The finite rows `x` as points. Raises for a row that has no place under this distance."""
         xp, block = namespace(x), Block(x)
 
@@ -43,14 +50,20 @@ class Distance:
             block = replace(block, shift=namespace(means[0]).concat(means))
         if self.rule == Rule.UNIT_MEAN:
             row = to_float64(x[:1, :])
-            squares = squared_distances_to(namespace(row).zeros_like(row[0, :]), block, primitives)
+            squares = squared_distances_to(namespace(row).zeros_like(row[0, :]), block, path)
             refuse(squares < 1e-290, 0, "has zero length", "drop it or use another metric")
             block = replace(block, factor=1 / namespace(squares).sqrt(squares))
         return block
 
     def costs(self, points: Array, centers: Array) -> Array:
         """The (n, k) costs between float64 `points` and `centers`, as the primitives count them."""
-        return cityblock_distances(points, centers) if self.cityblock else _squared_distances(points, centers)
+        return _squared_distances(points, centers) if self.has_sums else cityblock_distances(points, centers)
+
+    def row_costs(self, path: Path) -> Callable[[Block, Array, Array, Active], Array]:
+        return costs_on(path).row_costs if self.has_sums else cityblock_costs
+
+    def new_search(self, path: Path, block: Block, frame: Frame) -> Nearest:
+        return new_search(path, block, frame) if self.has_sums else CityblockSearch(block)
 
 
 _DISTANCES = {
@@ -59,7 +72,7 @@ _DISTANCES = {
         Distance("euclidean"),
         Distance("cosine", Rule.UNIT_MEAN),
         Distance("correlation", Rule.UNIT_MEAN, centered=True),
-        Distance("cityblock", cityblock=True),
+        Distance("cityblock", has_sums=False),
         Distance("hamming", Rule.MAJORITY),
     )
 }
@@ -70,10 +83,10 @@ def distance_named(metric: str) -> Distance:
     return _DISTANCES[check_choice(metric, "metric", _DISTANCES)]
 
 
-def squared_distances_to(point: Array, block: Block, primitives: Primitives) -> Array:
+def squared_distances_to(point: Array, block: Block, path: Path) -> Array:
     """Each row's squared Euclidean distance to one float64 point."""
     only = Active(np.zeros(1, dtype=np.int64), point)
-    return primitives.costs(block, point[None, None, :], None, only)[0, :]
+    return costs_on(path).row_costs(block, point[None, None, :], None, only)[0, :]
 
 
 def _squared_distances(points: Array, centers: Array) -> Array:

@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from xclust._arrays import Array, as_array, guest, move_like, to_float64, to_host
+from xclust._backends import Array, as_array, guest, move_like, restored, sum_by_label, to_float64, to_host
 from xclust._checks import check_choice, check_count, check_matrix
-from xclust._kernels.native import sum_by_label
+from xclust._kmeans.codebook import Codebook
 from xclust._kmeans.conventions import Conventions
 from xclust._kmeans.distances import distance_named
 from xclust._kmeans.fit import kmeans
-from xclust._kmeans.online import Tally, absorb, bare_result, inertia_of
+from xclust._kmeans.online import Tally, absorb
 from xclust._kmeans.options import check_weights
 from xclust._kmeans.result import KMeansResult
 
@@ -131,7 +131,7 @@ class KMeans(Conventions):
         weights = _weights(sample_weight, x)
         result = self._run(x, weights)
         self._remember_columns(X, x.shape[1])
-        self.cluster_centers_, self.labels_ = result.centers, result.labels
+        self.cluster_centers_, self.labels_ = restored(result.centers, X), restored(result.labels, X)
         self.inertia_, self.n_iter_, self._metric = result.inertia, result.n_iter, result.metric
         with guest(x):
             totals = result.sizes
@@ -154,9 +154,9 @@ class KMeans(Conventions):
         >>> model.partial_fit([[2], [4]]).cluster_centers_.tolist()
         [[2.0], [10.0]]
         """
-        if distance_named(self.metric).cityblock:
+        if not distance_named(self.metric).has_sums:
             raise ValueError(
-                "metric='cityblock' does not work with partial_fit, as medians need all rows; use fit"
+                f"metric={self.metric!r} does not work with partial_fit, as medians need all rows; use fit"
             )
         if hasattr(self, "_tally"):
             if (self.metric, self.n_clusters) != (self._metric, self.cluster_centers_.shape[0]):
@@ -171,29 +171,29 @@ class KMeans(Conventions):
             n_iter = self.n_iter_
         weights = _weights(sample_weight, x)
         centers, self._tally = absorb(x, weights, self.cluster_centers_, tally, self.metric, self.device)
-        self.cluster_centers_, self.n_iter_ = centers, n_iter
-        self.labels_, self.inertia_ = inertia_of(x, centers, self.metric, weights, self.device)
+        labels, self.inertia_ = Codebook(centers, self.metric).score(x, weights, self.device)
+        self.cluster_centers_, self.labels_, self.n_iter_ = restored(centers, X), restored(labels, X), n_iter
         return self
 
     @property
-    def _fitted_metric(self) -> str:
-        return getattr(self, "_metric", self.metric)  # `cluster_centers_` may have been set by hand
+    def _codebook(self) -> Codebook:
+        # `cluster_centers_` may have been set by hand.
+        return Codebook(self.cluster_centers_, getattr(self, "_metric", self.metric))
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre."""
         x = self._check_columns(X)
-        return bare_result(self.cluster_centers_, self._fitted_metric).predict(x, device=self.device)
+        return restored(self._codebook.predict(x, self.device), X)
 
     def transform(self, X: Any) -> Any:
         """The (n, k) distances from the rows to the centres."""
         x = self._check_columns(X)
-        return self._as_output(bare_result(self.cluster_centers_, self._fitted_metric).transform(x), X)
+        return self._as_output(self._codebook.transform(x), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` under the fitted centres, so that higher is better."""
         x = self._check_columns(X)
-        weights = _weights(sample_weight, x)
-        return -inertia_of(x, self.cluster_centers_, self._fitted_metric, weights, self.device)[1]
+        return -self._codebook.score(x, _weights(sample_weight, x), self.device)[1]
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return `labels_`."""

@@ -3,19 +3,22 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from xclust._arrays import Array, move_like, to_float64
+from xclust._backends import Array, move_like, restored, to_float64
 from xclust._checks import check_count, check_matrix
-from xclust._kernels import kmeans_primitives
-from xclust._kernels.contracts import Active
-from xclust._kmeans.lloyd import Observer, Run, cluster_totals, costs_of, labels_of, lloyd
+from xclust._data.segments import Active
+from xclust._kmeans.assigners import Assigner
+from xclust._kmeans.codebook import center_dtype, deliver
+from xclust._kmeans.lloyd import Observer, lloyd
 from xclust._kmeans.options import Options, check_options
 from xclust._kmeans.refine import refine_centers
-from xclust._kmeans.result import KMeansResult, KMeansState, center_dtype, deliver
+from xclust._kmeans.result import KMeansResult, KMeansState
 from xclust._kmeans.rows import Rows, largest_entry, open_rows
+from xclust._kmeans.run import Run
 from xclust._kmeans.seeding import plus_plus_starts, random_starts
 from xclust._shards import Shards
 
@@ -42,7 +45,7 @@ def kmeans(
     Parameters
     ----------
     x : array of shape (n, d)
-        NumPy, CuPy or PyTorch, of any real dtype. Anything else goes through `numpy.asarray`. A
+        NumPy, CuPy, PyTorch or JAX, of any real dtype. Anything else goes through `numpy.asarray`. A
         memory-mapped array is read in blocks.
     n_clusters : int
     n_init : int
@@ -103,17 +106,19 @@ def fit_each(
     x: Any, ks: list[int], keywords: dict[str, Any], device: Any, process_group: Any
 ) -> list[KMeansResult]:
     """A fit for each number of clusters in `ks`, all on one preparation of `x`."""
-    shards = Shards(process_group)
+    shards, given = Shards(process_group), x
     with shards.together():
         x = check_matrix(x, allow_no_rows=process_group is not None)
         ks = [check_count(k, "n_clusters") for k in ks]
         options = check_options(x, **keywords)
+        if callback := options.callback:
+            options = replace(options, callback=lambda state: callback(restored(state, given)))
         if not isinstance(options.init, str) and ks != [options.init.shape[1]]:
             raise ValueError(
                 f"init has {options.init.shape[1]} centres, but n_clusters is {ks[0]}; make them agree"
             )
-        if shards.size > 1 and (options.refine or options.distance.cityblock):
-            name = "refine=True" if options.refine else "metric='cityblock'"
+        if shards.size > 1 and (options.refine or not options.distance.has_sums):
+            name = "refine=True" if options.refine else f"metric={options.distance.name!r}"
             raise ValueError(
                 f"{name} does not work with process_group; gather the rows on one rank to use it"
             )
@@ -132,44 +137,47 @@ def fit_each(
                 f"n_clusters={max(ks)} is more than the n_samples={rows.counted_rows} {kind} in x; "
                 "ask for fewer clusters"
             )
-        results = [_fit(rows, x, k, options) for k in ks]
+        assigner = Assigner(rows)
+        results = [_fit(assigner, x, k, options) for k in ks]
     for result, empty in results:
         if empty:
             cause = "x has too few distinct rows, or max_iter or tol ended the fit early"
             warnings.warn(
                 f"{empty} of the {result.centers.shape[0]} clusters are empty: {cause}", stacklevel=3
             )
-    return [result for result, _ in results]
+    return [restored(result, given) for result, _ in results]
 
 
-def _fit(rows: Rows, x: Array, k: int, options: Options) -> tuple[KMeansResult, int]:
+def _fit(assigner: Assigner, x: Array, k: int, options: Options) -> tuple[KMeansResult, int]:
     """The result, and how many of its clusters are empty."""
+    rows = assigner.rows
     if isinstance(options.init, str) or options.refine:
         shared, in_turn = _streams(rows.shards, options)
     if not isinstance(options.init, str):
         starts = _given_starts(rows, options.init)
+        assigner.allow_for(starts, "init")
     elif options.init == "random":
         starts = random_starts(rows, k, options.replicates, in_turn)
     else:
-        starts = plus_plus_starts(rows, k, options.replicates, in_turn, shared)
+        starts = plus_plus_starts(assigner, k, options.replicates, in_turn, shared)
     with _observer(rows, x, options) as observe:
-        run = lloyd(rows, rows.rounded(starts), options.max_iter, options.tol, observe)
+        run = lloyd(assigner, rows.rounded(starts), options.max_iter, options.tol, observe)
     if options.replicates == 1:  # one pass gives both
-        best, costs = 0, costs_of(rows, run)
-        inertia = rows.inertia(costs[None, :])
+        best, costs = 0, run.costs_of()
+        inertia = np.array([rows.inertia(costs)])
     else:
-        inertia = rows.inertia_of(run.centers, run.labels, Active(np.arange(options.replicates), rows.like))
+        inertia = run.inertias(Active(np.arange(options.replicates), rows.like))
         best = int(np.argmin(inertia))
-        costs = costs_of(rows, run, best)
+        costs = run.costs_of(best)
     winner, index = run, best
     if options.refine:
         centers, given = run.centers[best, ...], float(inertia[best])
-        refined = refine_centers(rows, centers, given, options.max_iter, options.tol, shared)
+        refined = refine_centers(assigner, centers, given, options.max_iter, options.tol, shared)
         if refined is not None:
-            winner, index, costs = refined, 0, costs_of(rows, refined)
-            inertia[best], run.centers[best, ...] = rows.inertia(costs[None, :])[0], refined.centers[0, ...]
-    labels = labels_of(rows, winner, index)
-    sizes, cluster_costs = cluster_totals(rows, labels, costs, k)
+            winner, index, costs = refined, 0, refined.costs_of()
+            inertia[best], run.centers[best, ...] = rows.inertia(costs), refined.centers[0, ...]
+    labels = winner.labels_of(index)
+    sizes, cluster_costs = rows.cluster_totals(labels, costs, k)
     result = KMeansResult(
         labels=deliver(labels, x),
         centers=deliver(run.centers[best, ...], x, center_dtype(x)),
@@ -201,7 +209,7 @@ def _given_starts(rows: Rows, init: Array) -> Array:
             raise ValueError(
                 "init has values beyond the range of float32, which the centres of x have; scale it down"
             )
-        block = rows.distance.read(flat, kmeans_primitives("portable", cityblock=False), "init")
+        block = rows.distance.read(flat, "portable", "init")
     starts = rows.xp.reshape(block.points(slice(0, flat.shape[0])), init.shape)
     if rows.shards.size > 1:
         xp, own = rows.xp, starts
@@ -209,7 +217,6 @@ def _given_starts(rows: Rows, init: Array) -> Array:
         with rows.shards.together():  # ranks that each computed init may have rounded differently
             if xp.max(xp.abs(own - starts)) > 1e-5 * xp.max(xp.abs(starts)):
                 raise ValueError("init differs from that of rank 0; pass the same centres on every rank")
-    rows.allow_for(starts, "init")
     return starts
 
 
@@ -228,7 +235,7 @@ def _observer(rows: Rows, x: Array, options: Options) -> Iterator[Observer | Non
             if show is not None:
                 show(run)
             if watched:
-                inertia[moved.host] = rows.inertia_of(run.centers, run.labels, moved)
+                inertia[moved.host] = run.inertias(moved)
             if options.callback is not None:
                 state = KMeansState(
                     iteration=int(run.n_iter.max()),

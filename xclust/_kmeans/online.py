@@ -1,31 +1,14 @@
-"""Working from given centres: labelling rows, and moving the centres batch by batch."""
+"""Moving the centres batch by batch (MacQueen, "Some methods for classification", 1967)."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from xclust._arrays import Array, move_like, namespace, tiles, to_float64
-from xclust._kernels.contracts import Rule
-from xclust._kernels.native import sum_by_label
+from xclust._backends import Array, as_array, move_like, namespace, sum_by_label, tiles, to_float64
+from xclust._kernels.state import Rule
+from xclust._kmeans.codebook import Codebook, center_dtype, deliver
 from xclust._kmeans.distances import distance_named
-from xclust._kmeans.lloyd import costs_of, labels_of, nearest
-from xclust._kmeans.result import KMeansResult, center_dtype, deliver
-
-
-def bare_result(centers: Array, metric: str) -> KMeansResult:
-    """A result that has only what `predict` and `transform` read."""
-    blank: dict[str, Any] = dict.fromkeys(field.name for field in fields(KMeansResult))
-    return replace(KMeansResult(**blank), centers=centers, metric=metric)
-
-
-def inertia_of(x: Array, centers: Array, metric: str, weights: Array, device: Any) -> tuple[Array, float]:
-    """The labels of the matrix `x` under `centers`, and their inertia."""
-    with bare_result(centers, metric)._open(x, device) as (rows, placed):
-        run = nearest(rows, placed)
-        costs = costs_of(rows, run)
-        total = rows.xp.sum(costs if weights is None else costs * move_like(weights, costs))
-        return deliver(labels_of(rows, run), x), float(total) * rows.distance.unit(rows.d)
 
 
 @dataclass(frozen=True)
@@ -38,7 +21,7 @@ class Tally:
     @classmethod
     def of(cls, centers: Array, weights: Array = None) -> "Tally":
         """`centers` as the means of points of those total `weights`, by default of none."""
-        means = to_float64(centers)
+        means = to_float64(as_array(centers))
         if weights is None:
             weights = np.zeros(means.shape[0])
         return cls(means, move_like(to_float64(weights), means)[:, None])
@@ -48,13 +31,14 @@ def absorb(
     x: Array, weights: Array, centers: Array, tally: Tally, metric: str, device: Any
 ) -> tuple[Array, Tally]:
     """The centres and the tally once each row of the batch `x` has joined its nearest centre."""
-    with bare_result(centers, metric)._open(x, device) as (rows, placed):
+    with Codebook(centers, metric).open(x, device) as (assigner, placed):
+        rows = assigner.rows
         xp, k = rows.xp, placed.shape[0]
-        labels = labels_of(rows, nearest(rows, placed))
+        labels = assigner.nearest(placed).labels_of()
         ones = xp.ones(rows.n, dtype=xp.float64, device=placed.device)
         column = (ones if weights is None else move_like(weights, placed))[:, None]
         sums = xp.zeros_like(placed)
-        for piece, block in zip(rows.slices, rows.blocks(), strict=True):
+        for piece, block in zip(rows.blocks.slices, rows.blocks, strict=True):
             for tile in tiles(block.x.shape[0], rows.d, placed):
                 sums += sum_by_label(block.points(tile) * column[piece, :][tile, :], labels[piece][tile], k)
         means, before = move_like(tally.means, placed), move_like(tally.weights, placed)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._arrays import Array, guest, namespace, to_float64
+from xclust._backends import Array, guest, namespace, to_float64
 from xclust._checks import check_choice, check_count, check_numbers, first_true
 from xclust._kmeans.distances import Distance, distance_named
 from xclust._kmeans.result import KMeansState

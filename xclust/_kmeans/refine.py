@@ -1,33 +1,36 @@
 """Moves centres between regions, where Lloyd's iteration only moves them within one.
 
-The idea is Fritzke's breathing k-means: add centres where the error is greatest, iterate, remove the least
-useful, iterate, and keep the outcome if it is better.
+The idea is Fritzke's ("Breathing k-means", 2020): add centres where the error is greatest, iterate, remove
+the least useful, iterate, and keep the outcome if it is better.
 """
 
 import numpy as np
 
-from xclust._arrays import Array, move_like, tiles, to_host
-from xclust._kernels.contracts import pick
-from xclust._kmeans.lloyd import Run, cluster_totals, costs_of, labels_of, lloyd
+from xclust._backends import Array, move_like, pick, tiles, to_host
+from xclust._kmeans.assigners import Assigner
+from xclust._kmeans.lloyd import lloyd
 from xclust._kmeans.rows import Rows
+from xclust._kmeans.run import Run
 
 _WORTHWHILE = 1e-4  # a smaller relative gain is kept, but counts as a failure
 _GROWN_ITERATIONS = 10  # enough for the added centres to show their worth
-_SAMPLE_PER_CLUSTER = 128
+_SAMPLE_PER_CLUSTER = 128  # rows: more would rank the centres better, at the cost of k distances each
 
 
 def refine_centers(
-    rows: Rows, centers: Array, given: float, max_iter: int, tol: float, stream: np.random.Generator
+    assigner: Assigner, centers: Array, given: float, max_iter: int, tol: float, stream: np.random.Generator
 ) -> Run | None:
     """A run that beats (k, d) `centers`, whose inertia is `given`, if one is found."""
-    k = centers.shape[0]
-    best, current = None, lloyd(rows, rows.rounded(centers[None, ...]), max_iter, tol)
+    rows, k = assigner.rows, centers.shape[0]
+    best, current = None, lloyd(assigner, rows.rounded(centers[None, ...]), max_iter, tol)
     least = given
     depth = min(max(5, k // 10), k, rows.counted_rows - k) if k > 1 else 0
     while depth > 0 and least > 0:
-        grown = lloyd(rows, _with_more(rows, current, depth, stream), min(max_iter, _GROWN_ITERATIONS), tol)
-        current = lloyd(rows, _without_least_useful(rows, grown, k, stream), max_iter, tol)
-        inertia = _inertia(rows, current)
+        grown = lloyd(
+            assigner, _with_more(rows, current, depth, stream), min(max_iter, _GROWN_ITERATIONS), tol
+        )
+        current = lloyd(assigner, _without_least_useful(rows, grown, k, stream), max_iter, tol)
+        inertia = rows.inertia(current.costs_of())
         if inertia > least * (1 - _WORTHWHILE):
             depth -= 1 + depth // 10
         if inertia < least:
@@ -35,14 +38,10 @@ def refine_centers(
     return best
 
 
-def _inertia(rows: Rows, run: Run) -> float:
-    return float(rows.inertia(costs_of(rows, run)[None, :])[0])
-
-
 def _with_more(rows: Rows, run: Run, count: int, stream: np.random.Generator) -> Array:
     """The centres, and a row from each of the `count` costliest clusters, drawn in proportion to its cost."""
-    labels, costs = labels_of(rows, run), costs_of(rows, run)
-    _, errors = cluster_totals(rows, labels, costs, run.centers.shape[1])
+    labels, costs = run.labels_of(), run.costs_of()
+    _, errors = rows.cluster_totals(labels, costs, run.centers.shape[1])
     labels, costs = to_host(labels), to_host(rows.weighted(costs))
     drawn = []
     for cluster in np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]:
@@ -55,7 +54,7 @@ def _with_more(rows: Rows, run: Run, count: int, stream: np.random.Generator) ->
 def _utilities(rows: Rows, run: Run, stream: np.random.Generator) -> np.ndarray:
     """What each cluster's rows would lose by going to their next nearest centre, judged on a sample."""
     xp, centers = rows.xp, run.centers[0, ...]
-    count, labels = centers.shape[0], to_host(labels_of(rows, run))
+    count, labels = centers.shape[0], to_host(run.labels_of())
     weights = np.ones(rows.n) if rows.weights is None else to_host(rows.weights)
     # A row lighter than its cluster's share is drawn by chance, and then stands for the whole share.
     shares = np.bincount(labels, weights, count)[labels] / _SAMPLE_PER_CLUSTER

@@ -1,39 +1,13 @@
 """What `kmeans` returns, and what its callback sees."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-
-from xclust._arrays import Array, move_like, namespace, tiles, to_float64, to_host, working_float
+from xclust._backends import Array, as_array, restored, to_host
 from xclust._checks import check_count, check_matrix
-from xclust._kernels.contracts import pick
-from xclust._kernels.paths import hand_back
 from xclust._kmeans import storage
-from xclust._kmeans.distances import distance_named
-from xclust._kmeans.lloyd import costs_of, labels_of, nearest
-from xclust._kmeans.rows import Rows, open_rows
-
-_PASSES_IN_A_FIT = 20  # efforts are reckoned for a fit, and these methods make one pass
-
-
-def deliver(result: Array, x: Array, dtype: str | None = None) -> Array:
-    """`result` beside the caller's `x`, as the named dtype; float32 stands in where there is no float64."""
-    if dtype == "float64" and namespace(to_float64(x[:0, :])) is not namespace(x):
-        dtype = "float32"
-    if dtype is not None:
-        xp = namespace(result)
-        with np.errstate(over="ignore"):  # an inertia beyond float32 is infinite there
-            result = xp.astype(result, getattr(xp, dtype), copy=dtype == "float64")
-    return hand_back(result, x)
-
-
-def center_dtype(x: Array) -> str:
-    """The name of the dtype that centres and distances have for `x`."""
-    return "float32" if working_float(x) == namespace(x).float32 else "float64"
+from xclust._kmeans.codebook import Codebook
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,19 +74,6 @@ class KMeansResult:
             f"inertia={self.inertia!r}, n_iter={self.n_iter}, converged={self.converged})"
         )
 
-    @contextmanager
-    def _open(self, x: Array, device: Any = None) -> Iterator[tuple[Rows, Array]]:
-        k, d = self.centers.shape
-        if x.shape[1] != d:
-            raise ValueError(
-                f"x has {x.shape[1]} columns, but the centres have {d}; pass the columns of the fit"
-            )
-        effort = (k + 8) * (d + 64) / _PASSES_IN_A_FIT
-        with open_rows(x, distance_named(self.metric), effort=effort, centers=(1, k), device=device) as rows:
-            centers = move_like(to_float64(self.centers), rows.like)
-            rows.allow_for(centers, "centers")
-            yield rows, centers
-
     def predict(self, x: Any, *, device: Any = None) -> Array:
         """Label each row of `x` with its nearest centre.
 
@@ -129,9 +90,7 @@ class KMeansResult:
         >>> xclust.kmeans([[0], [1], [9], [10]], 2, init=[[0], [9]]).predict([[8], [2]])
         array([1, 0])
         """
-        x = check_matrix(x)
-        with self._open(x, device) as (rows, centers):
-            return deliver(labels_of(rows, nearest(rows, centers)), x)
+        return restored(Codebook(self.centers, self.metric).predict(check_matrix(x), device), x)
 
     def transform(self, x: Any) -> Array:
         """The (n, k) distances from the rows of `x` to the centres. Euclidean ones are not squared.
@@ -142,18 +101,7 @@ class KMeansResult:
         >>> xclust.kmeans([[0], [1], [9], [10]], 2, init=[[0], [9]]).transform([[2]])
         array([[1.5, 7.5]])
         """
-        x = check_matrix(x)
-        with self._open(x) as (rows, centers):
-            xp, (k, d) = rows.xp, centers.shape
-            distances = xp.empty((rows.n, k), dtype=getattr(xp, center_dtype(x)), device=centers.device)
-            for piece, block in zip(rows.slices, rows.blocks(), strict=True):
-                for tile in tiles(block.x.shape[0], max(k, d), centers):
-                    costs = rows.distance.costs(block.points(tile), centers) * rows.distance.unit(d)
-                    costs = xp.sqrt(costs) if self.metric == "euclidean" else costs
-                    distances[piece.start + tile.start : piece.start + tile.stop, :] = xp.astype(
-                        costs, distances.dtype
-                    )
-            return deliver(distances, x)
+        return restored(Codebook(self.centers, self.metric).transform(check_matrix(x)), x)
 
     def exemplars(self, x: Any, n: int) -> Array:
         """The (k, n) indices of each cluster's rows in `x` that are nearest its centre, nearest first.
@@ -168,23 +116,14 @@ class KMeansResult:
         array([[ 1,  2],
                [ 3, -1]])
         """
-        x, n = check_matrix(x), check_count(n, "n")
-        with self._open(x) as (rows, centers):
-            xp, run = rows.xp, nearest(rows, centers)
-            labels, by_cost = labels_of(rows, run), xp.argsort(costs_of(rows, run), stable=True)
-            order = pick(by_cost, xp.argsort(pick(labels, by_cost), stable=True))
-            edges = xp.searchsorted(
-                pick(labels, order), xp.arange(centers.shape[0] + 1, device=centers.device)
-            )
-            slots = edges[:-1, None] + xp.arange(n, device=centers.device)
-            found = pick(order, xp.reshape(xp.clip(slots, max=rows.n - 1), (-1,)))
-            return deliver(xp.where(slots < edges[1:, None], xp.reshape(found, slots.shape), -1), x)
+        found = Codebook(self.centers, self.metric).exemplars(check_matrix(x), check_count(n, "n"))
+        return restored(found, x)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to one file, atomically and without pickle. It loads on any backend."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         storage.write_model(
-            path, {name: to_host(v) if hasattr(v, "shape") else v for name, v in values.items()}
+            path, {name: to_host(as_array(v)) if hasattr(v, "shape") else v for name, v in values.items()}
         )
 
     @classmethod

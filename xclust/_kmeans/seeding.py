@@ -1,20 +1,37 @@
-"""Starting centres: random rows, or greedy k-means++ on a weighted sample."""
+"""Starting centres: random rows, or greedy k-means++ on a weighted sample.
+
+See Arthur and Vassilvitskii, "k-means++: the advantages of careful seeding", 2007, and for the sample Bachem,
+Lucic and Krause, "Scalable k-means clustering via lightweight coresets", 2018.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from xclust._arrays import Array, DType, chunks, move_like, namespace, tile_size, tiles, to_host
-from xclust._kernels.contracts import pick
-from xclust._kernels.native import cityblock_distances, steady_float
-from xclust._kmeans.lloyd import costs_of, nearest
+from xclust._backends import (
+    Array,
+    DType,
+    backend_of,
+    chunks,
+    cityblock_distances,
+    move_like,
+    namespace,
+    pick,
+    tile_size,
+    tiles,
+    to_host,
+)
+from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.rows import Rows
+from xclust._kmeans.survey import Survey
 
-LEAST_SAMPLE = 1024
-_SAMPLE_PER_CENTER = 32
-_MOST_CENTERS_PER_DRAW = 32
-_LEAST_POOL = 8  # centres
+LEAST_SAMPLE, _SAMPLE_PER_CENTER = (
+    1024,
+    32,
+)  # rows: time grows with the sample, and so does the starts' quality
+_MOST_CENTERS_PER_DRAW = 32  # more would save passes over the sample, and draw by staler chances
+_LEAST_POOL = 8  # centres: a smaller pool has too few good candidates to go round
 _POOLED_TRIALS, _FINALISTS = 4, 2  # for each centre
 
 
@@ -30,27 +47,27 @@ def random_starts(rows: Rows, k: int, replicates: int, stream: np.random.Generat
 
 
 def plus_plus_starts(
-    rows: Rows, k: int, replicates: int, stream: np.random.Generator, shared: np.random.Generator
+    assigner: Assigner, k: int, replicates: int, stream: np.random.Generator, shared: np.random.Generator
 ) -> Array:
     """For each replicate, k rows by greedy k-means++. All choose from one sample, drawn by `shared`."""
-    trials = 2 + int(math.log(k))
+    rows, survey, trials = assigner.rows, assigner.survey, 2 + int(math.log(k))
     uniforms = stream.random((replicates, k, trials))
     weights = np.ones(rows.n) if rows.weights is None else to_host(rows.weights)
     size = max(LEAST_SAMPLE, min(_SAMPLE_PER_CENTER * k, max(1 << 16, 8 * k)))
     if rows.counted_rows <= 2 * size:
-        return _seed(rows, weights, uniforms)
+        return _seed(survey, weights, uniforms)
     # Half the sample goes by weight and half by distance from the middle, so that remote rows are in it.
-    remote = weights * to_host(rows.radii)
+    remote = weights * to_host(survey.radii)
     importance = weights / _sum(rows, weights) + remote / (_sum(rows, remote) or 1.0)
     sampled = _sample(rows, weights, importance, size, shared)
-    starts = _seed(rows, sampled, uniforms)
+    starts = _seed(survey, sampled, uniforms)
     # A small cluster amid the others can slip through; its rows then cost more than any sampled row.
-    costs = to_host(costs_of(rows, nearest(rows, starts[0, ...])))
+    costs = to_host(assigner.nearest(starts[0, ...]).costs_of())
     worst_sampled = max(rows.shards.gather(costs[sampled > 0].max(initial=0)))
     overlooked = np.where(costs > 2 * worst_sampled, weights * costs, 0)
     if _sum(rows, overlooked) <= _sum(rows, weights * costs) / (2 * k):
         return starts
-    return _seed(rows, sampled + _sample(rows, weights, overlooked, size // 4, shared), uniforms)
+    return _seed(survey, sampled + _sample(rows, weights, overlooked, size // 4, shared), uniforms)
 
 
 def _sum(rows: Rows, values: np.ndarray) -> float:
@@ -72,14 +89,14 @@ def _sample(
     return sampled
 
 
-def _seed(rows: Rows, weights: np.ndarray, uniforms: np.ndarray) -> Array:
+def _seed(survey: Survey, weights: np.ndarray, uniforms: np.ndarray) -> Array:
     """Greedy k-means++ on the rows of positive weight."""
-    xp = rows.xp
+    rows, xp = survey.rows, survey.rows.xp
     kept = np.flatnonzero(weights)
     points, weights = rows.collect(kept), np.concatenate(rows.shards.gather(weights[kept]))
-    dtypes = [xp.float64] if rows.distance.cityblock else [steady_float(points), xp.float64]
+    dtypes = [backend_of(points).steady_float(points)] * rows.distance.has_sums + [xp.float64]
     for dtype in dtypes:
-        sample = _Sample.of(rows, points, weights / weights.sum(), dtype)
+        sample = _Sample.of(survey, points, weights / weights.sum(), dtype)
         chosen, potential = _greedy(sample, uniforms)
         if dtype == xp.float64 or potential > 100 * sample.noise:
             break
@@ -96,12 +113,12 @@ class _Sample:
     noise: float  # the weighted rounding error of those distances
 
     @staticmethod
-    def of(rows: Rows, points: Array, weights: np.ndarray, dtype: DType) -> "_Sample":
-        xp = rows.xp
+    def of(survey: Survey, points: Array, weights: np.ndarray, dtype: DType) -> "_Sample":
+        rows, xp = survey.rows, survey.rows.xp
         on_device = move_like(weights, points, dtype)
-        if rows.distance.cityblock:
+        if not rows.distance.has_sums:
             return _Sample(points, None, on_device, 0.0)
-        centered = xp.astype((points - rows.origin) * (1 / rows.precision.largest), dtype, copy=False)
+        centered = xp.astype((points - survey.origin) * (1 / rows.largest), dtype, copy=False)
         squares = xp.vecdot(centered, centered)[:, None]
         # Taking the error bound off makes a row's distance to its copies zero, however far out they lie.
         roundoff = (rows.d + 4) * float(xp.finfo(dtype).eps)
@@ -137,7 +154,6 @@ def _greedy_group(sample: _Sample, uniforms: Array) -> tuple[Array, Array]:
     xp = namespace(uniforms)
     replicates, k, _ = uniforms.shape
     weights, zero = sample.weights, xp.zeros_like(sample.weights[:1])
-    every = xp.arange(replicates, device=uniforms.device)
     chosen = [_draw(xp.broadcast_to(weights, (replicates, weights.shape[0])), uniforms[:, 0, :1])[:, 0]]
     closest = xp.maximum(sample.distances(chosen[0]), zero)
     while len(chosen) < k:
@@ -145,20 +161,23 @@ def _greedy_group(sample: _Sample, uniforms: Array) -> tuple[Array, Array]:
         candidates, distances = _candidates(
             sample, closest, uniforms[:, len(chosen) : len(chosen) + count, :]
         )
-        offsets, picks = every * candidates.shape[1], []
-        for step in range(count):
-            lowered = xp.minimum(distances[:, :, step, :], closest[:, None, :])
-            best = xp.argmin(lowered @ weights, axis=1) + offsets
-            closest = pick(xp.reshape(lowered, (-1, weights.shape[0])), best)
-            picks.append(best)
-        candidates = xp.reshape(candidates, (-1,))
-        if count == 1:
-            chosen.append(pick(candidates, best))
-        else:
-            flat = xp.reshape(xp.stack(picks) * count + xp.arange(count, device=best.device)[:, None], (-1,))
-            chosen.extend(xp.unstack(xp.reshape(pick(candidates, flat), (count, -1))))
-        closest = xp.maximum(closest, zero)
+        winners, closest = _take_best(weights, closest, candidates, distances)
+        chosen.extend(winners)
     return xp.stack(chosen, axis=1), closest
+
+
+def _take_best(
+    weights: Array, closest: Array, candidates: Array, distances: Array
+) -> tuple[list[Array], Array]:
+    """For each place in turn, the candidate that leaves the least cost; and each row's cost after all."""
+    xp, (replicates, trials, count) = namespace(closest), candidates.shape
+    offsets, winners = xp.arange(replicates, device=closest.device) * trials, []
+    for place in range(count):
+        lowered = xp.minimum(distances[:, :, place, :], closest[:, None, :])
+        best = xp.argmin(lowered @ weights, axis=1) + offsets
+        closest = pick(xp.reshape(lowered, (-1, weights.shape[0])), best)
+        winners.append(pick(xp.reshape(candidates[:, :, place], (-1,)), best))
+    return winners, xp.maximum(closest, xp.zeros_like(weights[:1]))
 
 
 def _candidates(sample: _Sample, closest: Array, uniforms: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from xclust._arrays import as_array, to_host
+from xclust._backends import as_array, to_host
 from xclust._files import atomic_write, npy_header
 
 FORMAT = "xclust-kmeans"

@@ -1,6 +1,9 @@
 """Clustering scores, under scikit-learn's names wherever it has them."""
 
-from xclust.metrics._information_scores import (
+import importlib as _importlib
+import sys as _sys
+
+from xclust.metrics._external.information_scores import (
     adjusted_mutual_info_score,
     completeness_score,
     homogeneity_completeness_v_measure,
@@ -9,22 +12,22 @@ from xclust.metrics._information_scores import (
     normalized_mutual_info_score,
     v_measure_score,
 )
-from xclust.metrics._internal import (
-    calinski_harabasz_score,
-    davies_bouldin_score,
-    dunn_score,
-    silhouette_samples,
-    silhouette_score,
-)
-from xclust.metrics._matching import cluster_accuracy_score, matched_iou_score, purity_score
-from xclust.metrics._matrix import contingency_matrix
-from xclust.metrics._pair_counts import (
+from xclust.metrics._external.matching import cluster_accuracy_score, matched_iou_score, purity_score
+from xclust.metrics._external.pair_counts import (
     adjusted_rand_score,
     fowlkes_mallows_score,
     pair_confusion_matrix,
     pair_jaccard_score,
     rand_score,
 )
+from xclust.metrics._indices.internal import (
+    calinski_harabasz_score,
+    davies_bouldin_score,
+    dunn_score,
+    silhouette_samples,
+    silhouette_score,
+)
+from xclust.metrics._tables.matrices import contingency_matrix
 
 __all__ = [
     "adjusted_mutual_info_score",
@@ -49,3 +52,7 @@ __all__ = [
     "silhouette_score",
     "v_measure_score",
 ]
+
+# Pickles name a class by its module, and the first release had these beside this file.
+for _moved in ("_tables.cells", "_tables.table", "_external.contingency", "_external.matching"):
+    _sys.modules[f"{__name__}._{_moved.partition('.')[2]}"] = _importlib.import_module(f"{__name__}.{_moved}")

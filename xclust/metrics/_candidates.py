@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from xclust._arrays import Array, guest, namespace, row_major, tiles, widest_float, working_float
-from xclust._kernels.all_pairs import reduce_shared_pairs
-from xclust.metrics._contingency import EXTERNAL, external_scores
+from xclust._backends import Array, guest, namespace, row_major, tiles, widest_float, working_float
+from xclust._kernels.pairs import reduce_shared_pairs
 from xclust.metrics._evaluate import choose_keys, internal_scores
-from xclust.metrics._internal import Indices
-from xclust.metrics._labels import read_labels
-from xclust.metrics._partition import Partition, check_one_per_row, partitions_of
-from xclust.metrics._table import tabulate
+from xclust.metrics._external.contingency import EXTERNAL, external_scores
+from xclust.metrics._indices.internal import Indices
+from xclust.metrics._indices.partition import Partition, check_one_per_row, partitions_of
+from xclust.metrics._tables.labels import read_labels
+from xclust.metrics._tables.table import tabulate
 
 # Silhouette and Dunn are ratios, so a multiple of the fit's distance gives the same.
 _SCORED_AS = {"correlation": "cosine", "hamming": "cityblock"}

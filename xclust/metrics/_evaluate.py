@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from xclust._shards import Shards
-from xclust.metrics._contingency import EXTERNAL, check_keys, external_scores
-from xclust.metrics._internal import INTERNAL, Indices
-from xclust.metrics._labels import check_ignore_index
-from xclust.metrics._partition import check_metric, read_partition
-from xclust.metrics._table import Table, UndefinedScoreError, tabulate
+from xclust.metrics._external.contingency import EXTERNAL, check_keys, external_scores
+from xclust.metrics._indices.internal import INTERNAL, Indices
+from xclust.metrics._indices.partition import check_metric, read_partition
+from xclust.metrics._tables.labels import check_ignore_index
+from xclust.metrics._tables.table import Table, UndefinedScoreError, tabulate
 
 _FROM_CENTROIDS = ("davies_bouldin", "calinski_harabasz")
 

@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 
-from xclust._arrays import Array, guest, to_host
+from xclust._backends import Array, as_array, guest, pick, to_host
 from xclust._checks import check_finite, check_matrix
-from xclust._kernels.contracts import pick
 from xclust._kmeans.result import KMeansResult
 from xclust._text import printable
-from xclust.metrics._labels import check_same_rows, read_labels
+from xclust.metrics._tables.labels import check_same_rows, read_labels
 
 
 def new_figure(size: tuple[float, float]) -> Figure:
@@ -104,7 +103,7 @@ def sampled_labels(clustering: Any, rows: np.ndarray, count: int) -> tuple[np.nd
 
 
 def host_floats(array: Array) -> np.ndarray:
-    return to_host(array).astype(np.float64)
+    return to_host(as_array(array)).astype(np.float64)
 
 
 def sample_note(shown: int, count: int) -> str:

@@ -14,7 +14,7 @@ from scipy.linalg import eigh
 
 from xclust._checks import check_count
 from xclust._files import atomic_write
-from xclust._kmeans.online import bare_result
+from xclust._kmeans.codebook import Codebook
 from xclust._kmeans.result import KMeansResult, KMeansState
 from xclust.plot._canvas import (
     axes,
@@ -151,7 +151,7 @@ class _History:
 
     def draw(self, ax: Axes, step: int) -> None:
         state, centers = self.states[step], self._centers(step)
-        labels = bare_result(centers, self.metric).predict(self.rows)
+        labels = Codebook(centers, self.metric).predict(self.rows)
         _scatter(ax, self.points, labels, self.trails[step])
         ax.plot(*self.trails[: step + 1].transpose(2, 0, 1), color="black", linewidth=1)
         ax.update_datalim(self.trails.reshape(-1, 2))  # every step gets the same limits

@@ -10,8 +10,8 @@ from matplotlib.colors import PowerNorm
 from xclust._kmeans.result import KMeansResult
 from xclust._text import printable
 from xclust.metrics import silhouette_samples
-from xclust.metrics._matching import matching
-from xclust.metrics._table import tabulate
+from xclust.metrics._external.matching import matching
+from xclust.metrics._tables.table import tabulate
 from xclust.plot._canvas import axes, palette, sample, sample_note, sampled_labels, size_in_points
 
 _MOST_CELLS_ACROSS = 1000

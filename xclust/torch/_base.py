@@ -8,9 +8,9 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from xclust._arrays import move_like, widest_float
+from xclust._backends import move_like, widest_float
 from xclust._shards import Shards
-from xclust.metrics._labels import label_array, read_labels
+from xclust.metrics._tables.labels import label_array, read_labels
 
 
 class ExactMetric(Metric):

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xclust._arrays import guest, move_like
+from xclust._backends import guest, move_like
 from xclust._checks import check_count, check_matrix
 from xclust._kmeans.fit import kmeans
 from xclust._shards import Shards
 from xclust.metrics._evaluate import evaluate
-from xclust.metrics._labels import check_same_rows
+from xclust.metrics._tables.labels import check_same_rows
 from xclust.torch._base import ExactMetric, integer_labels
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xclust._arrays import guest, move_like
-from xclust.metrics._contingency import EXTERNAL, Contingency, check_keys, external_scores
-from xclust.metrics._labels import check_ignore_index, check_same_rows
-from xclust.metrics._matching import Matching, matching
-from xclust.metrics._table import Table, table_of_cells, tabulate
+from xclust._backends import guest, move_like
+from xclust.metrics._external.contingency import EXTERNAL, Contingency, check_keys, external_scores
+from xclust.metrics._external.matching import Matching, matching
+from xclust.metrics._tables.labels import check_ignore_index, check_same_rows
+from xclust.metrics._tables.table import Table, table_of_cells, tabulate
 from xclust.torch._base import ExactMetric, integer_labels
 
 # Counting waits for the device, so batches queue up to this many rows, and on a GPU at least this many deep.

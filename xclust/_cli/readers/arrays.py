@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xclust._arrays import tiles
+from xclust._backends import tiles
 from xclust._cli.readers.base import InputError
 from xclust._cli.readers.bundle import Stored
 from xclust._files import check_holds, npy_header

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._arrays import is_sparse, to_host
+from xclust._backends import is_sparse, to_host
 from xclust._cli.readers.base import InputError, check_fits, require
 from xclust._cli.readers.bundle import Stored
 from xclust._files import check_holds

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from xclust._arrays import chunks
+from xclust._backends import chunks
 from xclust._cli.readers.base import Features, InputError, Origin, check_fits, listing
 from xclust._cli.readers.cells import (
     clean,

@@ -1,0 +1,73 @@
+"""What each library does in its own way, against NumPy and SciPy."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from xclust._backends import backend_of, cityblock_distances, put, sum_by_label, to_host
+
+pytestmark = pytest.mark.usefixtures("computes_itself")
+
+
+@pytest.mark.parametrize(
+    ("n", "width", "count"), [(0, 3, 2), (50, 1, 4), (50, 5, 70), (900, 2, 70), (900, 30, 9)]
+)
+@pytest.mark.parametrize("tile", [64, 1 << 19])
+def test_sums_by_label(backend, n, width, count, tile, monkeypatch):
+    monkeypatch.setattr("xclust._backends.standard.HOST_TILE", tile)
+    rng = np.random.default_rng(0)
+    values, labels = rng.normal(size=(n, width)).astype(np.float32), rng.integers(count - 1, size=n)
+    expected = np.zeros((count, width))
+    np.add.at(expected, labels, values)
+    found = to_host(sum_by_label(backend.asarray(values), backend.asarray(labels), count))
+    assert found.dtype == np.float64
+    np.testing.assert_allclose(found, expected, atol=1e-13, rtol=0)
+
+
+@pytest.mark.parametrize(("entries", "count"), [(40, 5), (3000, 70)])
+def test_sums_of_chosen_rows_with_factors(backend, entries, count):
+    rng = np.random.default_rng(0)
+    values, factors = rng.normal(size=(100, 7)), rng.normal(size=entries)
+    rows, labels = np.sort(rng.integers(100, size=entries)), rng.integers(count, size=entries)
+    expected = np.zeros((count, 7))
+    np.add.at(expected, labels, values[rows] * factors[:, None])
+    values, labels, rows, factors = map(backend.asarray, (values, labels, rows, factors))
+    found = backend_of(values).sum_entries(values, labels, count, rows, factors)
+    np.testing.assert_allclose(backend.to_numpy(found), expected, atol=1e-13, rtol=0)
+
+
+def test_sums_keep_what_float32_would_drop(backend):
+    values = backend.asarray(np.float32([[2**24], [1], [1], [1]]))
+    assert to_host(sum_by_label(values, backend.asarray([0] * 4), 1)).tolist() == [[2**24 + 3]]
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 2, 3)])
+def test_put(backend, shape):
+    expected = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    target, values = backend.asarray(expected.copy()), -1 - expected[:3]
+    put(target, backend.asarray([4, 0, 2]), backend.asarray(values))
+    expected[[4, 0, 2]] = values
+    np.testing.assert_array_equal(backend.to_numpy(target), expected)
+
+
+def test_cityblock_distances(backend, monkeypatch):
+    monkeypatch.setattr("xclust._backends.standard.HOST_TILE", 100)
+    rows, others = np.split(np.random.default_rng(0).normal(size=(16, 5)), [9])
+    found = cityblock_distances(backend.asarray(rows), backend.asarray(others))
+    expected = [[sum(abs(row - other)) for other in others] for row in rows]
+    np.testing.assert_allclose(backend.to_numpy(found), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize(("setting", "bits"), [("ieee", None), ("tf32", 10), ("bf16", 7)])
+def test_product_roundoff_covers_truncating_both_factors(backend, setting, bits, request):
+    if backend.library != "torch" or (backend.on_gpu and setting == "bf16"):
+        pytest.skip("this backend has no such setting")
+    from torch import backends
+
+    matmul = (backends.cuda if backend.on_gpu else backends.mkldnn).matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = setting
+    one = backend.asarray(np.float32([1]))
+    roundoff = backend_of(one).product_roundoff(one)
+    assert roundoff == 0 if bits is None else (1 + 2.0**-bits) ** 2 - 1 <= roundoff < 2.0 ** (2 - bits)

@@ -1,0 +1,41 @@
+"""JAX. Its arrays cannot change in place, so xclust computes on a DLPack view and converts the results."""
+
+import contextlib
+from typing import Any
+
+import jax
+import numpy as np
+
+from xclust._backends.standard import Array, Backend
+
+
+class Jax(Backend):
+    def accept(self, value: Any) -> Array:
+        if isinstance(value, jax.core.Tracer):
+            raise TypeError(
+                "xclust needs an array's values, and got a JAX tracer; "
+                "call it outside jit, grad and vmap, or through jax.pure_callback"
+            )
+        if value.dtype.kind == "V" and jax.numpy.issubdtype(value.dtype, np.floating):  # bfloat16 or float8
+            value = value.astype(np.float32)
+        if [device.platform for device in value.devices()] == ["gpu"]:
+            with contextlib.suppress(ImportError):
+                import torch
+
+                if torch.cuda.is_available():
+                    return torch.from_dlpack(value)
+        return np.asarray(value)  # on a CPU, a view of the same memory
+
+    def restore(self, result: Array, value: Any) -> Array:
+        narrow = (
+            result.astype(jax.dtypes.canonicalize_dtype(result.dtype))
+            if result.dtype.kind in "biuf"
+            else None
+        )
+        # Text, and counts beyond the 32 bits that JAX keeps unless its x64 switch is on, stay in NumPy.
+        if narrow is None or (result.dtype.kind in "iu" and not np.array_equal(narrow, result)):
+            return result
+        return jax.device_put(narrow, min(value.devices(), key=lambda device: device.id))
+
+
+ADAPTER = Jax(jax.numpy)

@@ -1,0 +1,90 @@
+"""NumPy, which also takes whatever is no known array: lists, frames, and anything with `__array__`."""
+
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+
+from xclust._backends.standard import Array, DType, Indexing
+
+_FEW_ELEMENTS = 1 << 14  # below this, building a sparse matrix costs more than it saves
+
+
+class NumPy(Indexing):
+    holds_any_label = scatters_floats = True
+
+    def accept(self, value: Any) -> Array:
+        array = np.asarray(value)
+        # bfloat16 is an add-on type, which many functions lack.
+        return (
+            array.astype(np.float32) if array.dtype.kind == "V" and array.dtype.name == "bfloat16" else array
+        )
+
+    def computable(self, array: Array) -> Array:
+        return array.astype(np.float64) if array.dtype in (object, np.longdouble) else array
+
+    def is_sparse(self, value: Any) -> bool:
+        modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
+        return any(module.issparse(value) for module in modules if module is not None)
+
+    def is_mapped(self, array: Array) -> bool:
+        while isinstance(array, np.ndarray):
+            array = array.base
+        return isinstance(array, mmap.mmap)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def from_host(self, host: np.ndarray, like: Array, dtype: DType) -> Array:
+        return np.asarray(host, dtype=dtype)
+
+    def move(self, array: Array, like: Array, dtype: DType) -> Array:
+        return np.asarray(array, dtype=dtype)
+
+    def row_major(self, array: Array, dtype: DType = None) -> Array:
+        return np.asarray(array, dtype, order="C")
+
+    def fused_path(self, array: Array) -> str | None:
+        return "numba"
+
+    def steady_float(self, array: Array) -> DType:
+        return np.float32
+
+    def take(self, array: Array, rows: Array) -> Array:
+        # `take` is the faster, but would first copy all of a strided array.
+        return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
+
+    def add_at(self, totals: Array, index: Array, amounts: Array | None) -> None:
+        np.add.at(totals, index, 1 if amounts is None else amounts)
+
+    def max_at(self, zeros: Array, index: Array, amounts: Array) -> None:
+        np.maximum.at(zeros, index, amounts)
+
+    def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
+        if values.shape[1] <= 2:
+            return np.stack([np.bincount(labels, column, count) for column in values.T], axis=1)
+        return self.sum_entries(values, labels, count, np.arange(len(labels)), np.ones(len(labels)))
+
+    def sum_entries(self, values: Array, labels: Array, count: int, rows: Array, factors: Array) -> Array:
+        width = values.shape[1]
+        if len(rows) * width < _FEW_ELEMENTS:
+            cells = labels.astype(np.int64)[:, None] * width + np.arange(width)
+            terms = values[rows] * factors[:, None]
+            return np.bincount(cells.ravel(), terms.ravel(), count * width).reshape(count, width)
+        from scipy.sparse import csc_array
+
+        starts = np.zeros(len(values) + 1, dtype=np.int64)
+        np.cumsum(np.bincount(rows, minlength=len(values)), out=starts[1:])
+        return csc_array((factors, labels, starts), shape=(count, len(values))) @ values
+
+    def squared_lengths(self, rows: Array) -> Array:
+        return np.einsum("...i,...i->...", rows, rows)  # vecdot calls BLAS once a row, slow for short ones
+
+    def cityblock_distances(self, rows: Array, others: Array) -> Array:
+        from scipy.spatial.distance import cdist
+
+        return cdist(rows, others, "cityblock")
+
+
+ADAPTER = NumPy(np)  # NumPy 2 conforms by itself, and array-api-compat's wrappers cost a microsecond a call

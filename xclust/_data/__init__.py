@@ -1,0 +1,1 @@
+"""Where rows come from, their blocks, and which blocks stay on a device."""

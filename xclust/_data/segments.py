@@ -1,0 +1,26 @@
+"""Which rows belong to which problem. The problems of a fit are its replicates, which share all rows."""
+
+from functools import cached_property
+
+import numpy as np
+
+from xclust._backends import Array, move_like
+
+
+class Active:
+    """The replicates that a call concerns, as ascending indices on the `host` and on the `device`."""
+
+    def __init__(self, indices: np.ndarray, like: Array) -> None:
+        self.host = indices
+        self._like = like
+
+    def __len__(self) -> int:
+        return len(self.host)
+
+    @cached_property
+    def device(self) -> Array:
+        return move_like(self.host, self._like)
+
+    def without(self, mask: np.ndarray) -> "Active":
+        """The others. If that is all of them, their indices need not go to the device again."""
+        return Active(self.host[~mask], self._like) if mask.any() else self

@@ -1,0 +1,38 @@
+"""The rows' costs, defined in the Array API."""
+
+from collections.abc import Callable
+from functools import partial
+
+from xclust._backends import Array, namespace, pick, small_tiles, squared_lengths
+from xclust._data.block import Block
+from xclust._data.segments import Active
+
+
+def labelled_costs(
+    reduce: Callable[[Array], Array], block: Block, centers: Array, labels: Array, active: Active
+) -> Array:
+    """`reduce` applied to the differences between the rows and their centres, for the active replicates."""
+    xp = namespace(centers)
+    (n, d), k = block.x.shape, centers.shape[1]
+    costs = xp.empty((len(active), n), dtype=xp.float64, device=centers.device)
+    flat = xp.reshape(centers, (-1, d))
+    for tile in small_tiles(n, d, centers):
+        points = block.points(tile)
+        if labels is None:
+            costs[0, tile] = reduce(points - flat[0, :])
+            continue
+        indices = pick(labels[:, tile], active.device) + active.device[:, None] * k
+        for group in small_tiles(len(active), points.shape[0] * d, centers):
+            differences = xp.reshape(pick(flat, xp.reshape(indices[group, :], (-1,))), (-1, *points.shape))
+            differences -= points
+            costs[group, tile] = reduce(differences)
+    return costs
+
+
+row_costs = partial(labelled_costs, squared_lengths)
+cityblock_costs = partial(labelled_costs, lambda apart: namespace(apart).sum(abs(apart), axis=-1))
+
+
+def adapt(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.astype(x, xp.uint8) if x.dtype == xp.bool else x

@@ -1,1 +1,0 @@
-"""Fused CPU kernels, compiled by numba."""

@@ -1,1 +1,0 @@
-"""Fused CUDA kernels, compiled by Triton."""

@@ -1,0 +1,117 @@
+"""Rows and centres as int16, whose products are exact and twice as fast as float32's.
+
+Each vector v is stored as `step * codes`, with a step of its own that uses the whole range. Its rounding
+error e is measured. For any ratio r, the product of two vectors is then off by at most the sum of their
+margins (r |v|² + |e|² / r) / 2, which is least when r is the usual |e| / |v|. For by Cauchy and Schwarz the
+error is about |e| |v'| + |v| |e'| at most, and |e| |v'| ≤ (|e|² / r + r |v'|²) / 2; the code's 1% more covers
+|e| |e'|. A sum of two margins is one term for the row and one for the centre, so it costs a score nothing.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from xclust._kernels.costs.cpu import Points, shift_and_factor
+from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.lanes import aligned_zeros
+
+_LENGTH = 32766.0  # of a vector of codes: no entry leaves int16, and no product int32
+_FLOAT32_STEPS = 1e-6  # covers the float32 arithmetic from a product to a bound
+_UNDERFLOW = 1e-30
+
+
+class Coded(NamedTuple):
+    """Vectors in the frame's coordinates."""
+
+    pairs: np.ndarray  # int32, each holding two codes
+    step: np.ndarray
+    low: np.ndarray  # |v|² / 2 less the margin
+    slack: np.ndarray  # twice the margin
+
+
+def blank_codes(count: int, width: int) -> Coded:
+    """Room for `count` vectors of `width` pairs. One that is never written is infinitely far from all."""
+    step, low, slack = np.zeros((3, count), dtype=np.float32)
+    low[:] = np.inf
+    return Coded(aligned_zeros((count, width), np.int32), step, low, slack)
+
+
+@lean_kernel
+def _encode(
+    vector: np.ndarray, square: float, scale: float, coded: Coded, codes: np.ndarray, index: int
+) -> None:
+    """Store a centred `vector` whose squared length is `square`."""
+    length = math.sqrt(square)
+    per_step, error = _LENGTH / length if length > 0 else 0.0, 0.0
+    out = codes[index]
+    for column in range(len(vector)):
+        exact = vector[column] * per_step
+        rounded = np.rint(exact)
+        out[column] = np.int32(rounded)
+        error += (exact - rounded) * (exact - rounded)
+    usual = math.sqrt(len(vector) / 12)
+    square *= scale * scale
+    margin = square * (0.505 / _LENGTH * (usual + error / usual) + _FLOAT32_STEPS) + _UNDERFLOW
+    coded.step[index] = length * scale / _LENGTH
+    coded.low[index] = square / 2 - margin
+    coded.slack[index] = 2 * margin
+
+
+@lean_kernel
+def encode_rows(
+    points: Points,
+    origin: np.ndarray,
+    scale: float,
+    coded: Coded,
+    codes: np.ndarray,
+    vector: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """`codes` is `coded.pairs` seen as int16, and `vector` is scratch."""
+    for row in range(start, stop):
+        shift, factor = shift_and_factor(points, row)
+        values, square = points.x[row], 0.0
+        for column in range(len(vector)):
+            vector[column] = (values[column] - shift) * factor - origin[column]
+            square += vector[column] * vector[column]
+        _encode(vector, square, scale, coded, codes, row)
+
+
+@lean_kernel
+def encode_centers(
+    centers: np.ndarray,
+    last: np.ndarray,
+    origin: np.ndarray,
+    scale: float,
+    coded: Coded,
+    codes: np.ndarray,
+    drift: np.ndarray,
+    vector: np.ndarray,
+    replicates: np.ndarray,
+) -> None:
+    """Encode the centres that differ from `last`, if that is kept, and note how far each has moved.
+
+    `drift` (2, replicates, padded k) has upper bounds on the latest move and on all moves together.
+    """
+    for replicate in replicates:
+        for cluster in range(centers.shape[1]):
+            center = centers[replicate, cluster]
+            if len(last):
+                before, moved = last[replicate, cluster], 0.0
+                for column in range(len(center)):
+                    moved += (center[column] - before[column]) ** 2
+                    before[column] = center[column]
+                index = replicate * drift.shape[2] + cluster
+                known = coded.low[index] < np.inf
+                drift[0, replicate, cluster] = math.sqrt(moved) * scale * (1 + 1e-6) if known else 0.0
+                if known and moved == 0:
+                    continue
+                travelled = drift[1, replicate, cluster] + drift[0, replicate, cluster]
+                drift[1, replicate, cluster] = travelled * (1 + 3e-7)
+            square = 0.0
+            for column in range(len(vector)):
+                vector[column] = center[column] - origin[column]
+                square += vector[column] * vector[column]
+            _encode(vector, square, scale, coded, codes, replicate * drift.shape[2] + cluster)

@@ -1,0 +1,337 @@
+"""Nearest centres for panels of 16 rows, one row to a lane.
+
+A score is `center.low - row · center`. With `row.low` added it is a lower bound on half the squared distance,
+and with both slacks added too, an upper bound. Where Elkan's bounds are kept, a panel scores only the pairs
+that they cannot rule out (Elkan, "Using the triangle inequality to accelerate k-means", 2003).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from xclust._kernels.costs.cpu import Points, squared_distance
+from xclust._kernels.nearest.cpu_codes import Coded
+from xclust._kernels.runtime import lanes
+from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.lanes import LANES, add_pair_products, load, repeat, store
+
+CENTERS_AT_ONCE = 4
+_ALL_LANES = (1 << LANES) - 1
+
+
+class Bounds(NamedTuple):
+    """Distances in the frame's coordinates. Empty arrays mean that none are kept."""
+
+    upper: np.ndarray  # (replicates, padded rows): to the row's own centre
+    # (replicates, panels, k, lanes): to each other centre, plus that centre's drift so far. Adding the drift
+    # when a bound is written saves rewriting every bound whenever centres move.
+    lower: np.ndarray
+    drift: np.ndarray
+
+
+class Scratch(NamedTuple):
+    panel: np.ndarray  # (pairs, lanes)
+    scores: np.ndarray  # (padded k, lanes), infinite where not computed
+    live: np.ndarray  # the centres that have scores
+    masks: np.ndarray  # for each of those, the lanes that need one
+    best: np.ndarray
+    label: np.ndarray
+
+
+def new_scratch(pairs: int, padded_k: int) -> Scratch:
+    return Scratch(
+        lanes.aligned_zeros((pairs, LANES), np.int32),
+        lanes.aligned_zeros((padded_k, LANES), np.float32),
+        np.empty(padded_k, np.int64),
+        np.empty(padded_k, np.int64),
+        np.empty(LANES, np.float32),
+        np.empty(LANES, np.int32),
+    )
+
+
+@lean_kernel
+def _score_all(rows: Coded, base: int, centers: Coded, first: int, scratch: Scratch) -> None:
+    width, pairs, panel = centers.pairs.shape[1], centers.pairs, scratch.panel
+    steps = lanes.subtract(lanes.floats(0.0), load(rows.step, base))
+    cluster, padded_k = 0, len(scratch.scores)
+    while cluster < padded_k:
+        center = first + cluster
+        a = b = c = d = e = f = g = h = lanes.ints(0)
+        eight = lanes.have_wide_registers() and cluster + 8 <= padded_k  # more sums hide the latency
+        for pair in range(len(panel)):
+            column, at = load(panel, pair * LANES), center * width + pair
+            a = add_pair_products(a, column, repeat(pairs, at))
+            b = add_pair_products(b, column, repeat(pairs, at + width))
+            c = add_pair_products(c, column, repeat(pairs, at + 2 * width))
+            d = add_pair_products(d, column, repeat(pairs, at + 3 * width))
+            if eight:
+                e = add_pair_products(e, column, repeat(pairs, at + 4 * width))
+                f = add_pair_products(f, column, repeat(pairs, at + 5 * width))
+                g = add_pair_products(g, column, repeat(pairs, at + 6 * width))
+                h = add_pair_products(h, column, repeat(pairs, at + 7 * width))
+        _store_scores(a, steps, centers, center, scratch.scores, cluster)
+        _store_scores(b, steps, centers, center + 1, scratch.scores, cluster + 1)
+        _store_scores(c, steps, centers, center + 2, scratch.scores, cluster + 2)
+        _store_scores(d, steps, centers, center + 3, scratch.scores, cluster + 3)
+        if eight:
+            _store_scores(e, steps, centers, center + 4, scratch.scores, cluster + 4)
+            _store_scores(f, steps, centers, center + 5, scratch.scores, cluster + 5)
+            _store_scores(g, steps, centers, center + 6, scratch.scores, cluster + 6)
+            _store_scores(h, steps, centers, center + 7, scratch.scores, cluster + 7)
+        cluster += 8 if eight else CENTERS_AT_ONCE
+
+
+@lean_kernel
+def _store_scores(
+    products: int, steps: float, centers: Coded, center: int, scores: np.ndarray, cluster: int
+) -> None:
+    scaled = lanes.multiply(lanes.to_floats(products), repeat(centers.step, center))
+    store(scores, cluster * LANES, lanes.multiply_add(scaled, steps, repeat(centers.low, center)))
+
+
+@lean_kernel
+def _score_one(rows: Coded, row: int, centers: Coded, center: int) -> float:
+    width, products = rows.pairs.shape[1], lanes.ints(0)
+    for pair in range(0, width, LANES):
+        products = add_pair_products(
+            products, load(rows.pairs, row * width + pair), load(centers.pairs, center * width + pair)
+        )
+    return centers.low[center] - np.float32(lanes.total(products)) * centers.step[center] * rows.step[row]
+
+
+@lean_kernel
+def _upper_bound(score: float, rows: Coded, row: int, centers: Coded, center: int) -> float:
+    return math.sqrt(2.000002 * (score + rows.low[row] + rows.slack[row] + centers.slack[center]))
+
+
+@lean_kernel
+def _shortlist(
+    bounds: Bounds, replicate: int, base: int, live: int, scratch: Scratch
+) -> tuple[int, int, int]:
+    """Keep the live centres that some row may be nearest to. Returns their count, those rows, the pairs."""
+    upper = load(bounds.upper[replicate], base)
+    lower, drift = bounds.lower[replicate, base // LANES], bounds.drift[1, replicate]
+    kept = open_rows = pairs = 0
+    for position in range(live):
+        cluster = scratch.live[position]
+        mask = lanes.mask_at_most(lanes.subtract(load(lower, cluster * LANES), repeat(drift, cluster)), upper)
+        scratch.live[kept], scratch.masks[kept] = cluster, mask
+        kept += mask != 0
+        open_rows |= mask
+        pairs += lanes.count_lanes(mask)
+    return kept, open_rows, pairs
+
+
+@lean_kernel
+def _score_open_pairs(
+    rows: Coded,
+    base: int,
+    centers: Coded,
+    first: int,
+    labels: np.ndarray,
+    bounds: Bounds,
+    replicate: int,
+    scratch: Scratch,
+) -> tuple[int, int]:
+    """Score the open pairs. Returns the live centres' count (-1 if scoring all is cheaper), and the rows."""
+    upper, width = bounds.upper[replicate], rows.pairs.shape[1]
+    for row in range(base, min(base + LANES, len(labels))):
+        upper[row] = (upper[row] + bounds.drift[0, replicate, labels[row]]) * (1 + 2e-7)
+    live, open_rows, pairs = _shortlist(bounds, replicate, base, bounds.lower.shape[2], scratch)
+    # In cycles, roughly: about 70% of the pairs survive the tightening, and a lone score wastes lanes.
+    if (0.7 * pairs + lanes.count_lanes(open_rows)) * (width / 6 + 25) > len(scratch.scores) * (width + 30):
+        return -1, 0
+    _tighten(rows, base, centers, first, labels, upper, open_rows, scratch)
+    live, open_rows, _ = _shortlist(bounds, replicate, base, live, scratch)
+    _score_shortlist(rows, base, centers, first, live, scratch)
+    return _list_own_centers(labels, base, open_rows, live, scratch), open_rows
+
+
+@lean_kernel
+def _tighten(
+    rows: Coded, base: int, centers: Coded, first: int, labels: np.ndarray, upper: np.ndarray, mask: int,
+    scratch: Scratch,
+) -> None:  # fmt: skip
+    """Score the rows in `mask` against their own centres, which often closes their other pairs."""
+    while mask:
+        lane = lanes.first_lane(mask)
+        mask &= mask - 1
+        own = first + labels[base + lane]
+        scratch.best[lane] = _score_one(rows, base + lane, centers, own)
+        upper[base + lane] = _upper_bound(scratch.best[lane], rows, base + lane, centers, own)
+
+
+@lean_kernel
+def _score_shortlist(rows: Coded, base: int, centers: Coded, first: int, live: int, scratch: Scratch) -> None:
+    for position in range(live):
+        cluster, mask = scratch.live[position], scratch.masks[position]
+        store(scratch.scores, cluster * LANES, lanes.floats(np.inf))
+        while mask:
+            lane = lanes.first_lane(mask)
+            mask &= mask - 1
+            scratch.scores[cluster, lane] = _score_one(rows, base + lane, centers, first + cluster)
+
+
+@lean_kernel
+def _list_own_centers(labels: np.ndarray, base: int, mask: int, live: int, scratch: Scratch) -> int:
+    """Let the scores from `_tighten` compete too. Returns the live centres' new count."""
+    while mask:
+        lane = lanes.first_lane(mask)
+        mask &= mask - 1
+        cluster, position = labels[base + lane], 0
+        while position < live and scratch.live[position] != cluster:
+            position += 1
+        if position == live:
+            scratch.live[live] = cluster
+            live += 1
+            store(scratch.scores, cluster * LANES, lanes.floats(np.inf))
+        scratch.scores[cluster, lane] = scratch.best[lane]
+    return live
+
+
+@lean_kernel
+def _rank(live: int, slack: float, scratch: Scratch) -> int:
+    """Note each lane's best score and centre. Returns the lanes whose runner-up is within `slack` of it."""
+    best = second = lanes.floats(np.inf)
+    label = lanes.ints(0)
+    for position in range(live):
+        cluster = scratch.live[position]
+        score = load(scratch.scores, cluster * LANES)
+        label = lanes.ints_where_less(score, best, lanes.ints(cluster), label)
+        second = lanes.minimum(second, lanes.maximum(best, score))
+        best = lanes.minimum(best, score)
+    store(scratch.best, 0, best)
+    store(scratch.label, 0, label)
+    return lanes.mask_at_most(second, lanes.add(best, slack))
+
+
+@lean_kernel
+def _settle(points: Points, row: int, exact: np.ndarray, limit: float, live: int, scratch: Scratch) -> int:
+    """The nearest of the centres that score at most `limit`, by direct differences."""
+    lane = row % LANES
+    winner, least = np.int64(scratch.label[lane]), -1.0
+    for position in range(live):
+        cluster = scratch.live[position]
+        if scratch.scores[cluster, lane] <= limit and cluster != scratch.label[lane]:
+            if least < 0:
+                least = squared_distance(points, row, exact[winner])
+            distance = squared_distance(points, row, exact[cluster])
+            if distance < least or (distance == least and cluster < winner):
+                winner, least = cluster, distance
+    return int(winner)
+
+
+@lean_kernel
+def _record(
+    rows: Coded,
+    base: int,
+    centers: Coded,
+    first: int,
+    scored: int,
+    live: int,
+    bounds: Bounds,
+    replicate: int,
+    scratch: Scratch,
+) -> None:
+    """Turn the scores of the `scored` lanes into bounds."""
+    lower, drift = bounds.lower[replicate, base // LANES], bounds.drift[1, replicate]
+    zero, infinity, low = lanes.floats(0.0), lanes.floats(np.inf), load(rows.low, base)
+    for position in range(live):
+        cluster = scratch.live[position]
+        score = load(scratch.scores, cluster * LANES)
+        half = lanes.maximum(lanes.add(score, low), zero)
+        bound = lanes.add(lanes.square_root(lanes.add(half, half)), repeat(drift, cluster))
+        bound = lanes.multiply(bound, lanes.floats(1 - 5e-7))
+        store(
+            lower,
+            cluster * LANES,
+            lanes.floats_where_less(score, infinity, bound, load(lower, cluster * LANES)),
+        )
+    while scored:
+        lane = lanes.first_lane(scored)
+        scored &= scored - 1
+        cluster, row = scratch.label[lane], base + lane
+        bounds.upper[replicate, row] = _upper_bound(
+            scratch.scores[cluster, lane], rows, row, centers, first + cluster
+        )
+        lower[cluster, lane] = np.inf
+
+
+@lean_kernel
+def search_panels(
+    points: Points,
+    rows: Coded,
+    exact: np.ndarray,
+    centers: Coded,
+    widest_slack: np.ndarray,
+    replicates: np.ndarray,
+    current: np.ndarray,
+    previous: np.ndarray,
+    bounds: Bounds,
+    scratch: Scratch,
+    start: int,
+    stop: int,
+) -> None:
+    """Label the rows of panels `start` to `stop`. `exact` has the centres, and `centers` their codes."""
+    n, k, bounded = current.shape[1], exact.shape[1], len(bounds.upper) > 0
+    _revive(k, scratch)
+    for base in range(start * LANES, stop * LANES, LANES):
+        count, packed = min(LANES, n - base), False
+        for replicate in replicates:
+            labels, first = current[replicate], replicate * len(scratch.scores)
+            if count == LANES:
+                store(previous, replicate * n + base, load(labels, base))
+            else:
+                for row in range(base, n):
+                    previous[replicate, row] = labels[row]
+            live, scored = -1, 0
+            if bounded and labels[base] >= 0:
+                live, scored = _score_open_pairs(
+                    rows, base, centers, first, labels, bounds, replicate, scratch
+                )
+            if live < 0:
+                if not packed:
+                    _pack(rows.pairs, base, scratch.panel)
+                    packed = True
+                _score_all(rows, base, centers, first, scratch)
+                live, scored = k, (1 << count) - 1
+                if bounded:
+                    _revive(k, scratch)
+            if scored:
+                doubts = scored & _rank(
+                    live, lanes.add(load(rows.slack, base), repeat(widest_slack, replicate)), scratch
+                )
+                while doubts:
+                    lane = lanes.first_lane(doubts)
+                    doubts &= doubts - 1
+                    limit = (
+                        scratch.best[lane]
+                        + rows.slack[base + lane]
+                        + centers.slack[first + scratch.label[lane]]
+                    )
+                    scratch.label[lane] = _settle(points, base + lane, exact[replicate], limit, live, scratch)
+                if scored == _ALL_LANES:
+                    store(labels, base, load(scratch.label, 0))
+                else:
+                    for lane in range(count):
+                        labels[base + lane] = (
+                            scratch.label[lane] if scored >> lane & 1 else labels[base + lane]
+                        )
+                if bounded:
+                    _record(rows, base, centers, first, scored, live, bounds, replicate, scratch)
+            if bounded:
+                _revive(k, scratch)
+
+
+@lean_kernel
+def _revive(k: int, scratch: Scratch) -> None:
+    for cluster in range(k):
+        scratch.live[cluster] = cluster
+
+
+@lean_kernel
+def _pack(pairs: np.ndarray, base: int, panel: np.ndarray) -> None:
+    for pair in range(len(panel)):
+        for lane in range(LANES):
+            panel[pair, lane] = pairs[np.uint64(base + lane), pair]

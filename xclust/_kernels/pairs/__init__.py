@@ -1,0 +1,91 @@
+"""One pass over the distances between all rows, with what silhouette, Dunn and pairwise scatter need.
+
+Rows are put in cluster order. Each row then meets the clusters one after another, and keeps only a running
+sum and its best finished mean, so the state is O(n) for any number of clusters.
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from xclust._backends import Array, hand_back, has_float64, move_like, namespace, to_host, working_float
+from xclust._backends import pick as pick
+from xclust._backends import row_major as row_major
+from xclust._backends import tiles as tiles
+from xclust._backends import widest_float as widest_float
+from xclust._kernels.dispatch import Size, choose_path, implementation, workspace
+from xclust._kernels.pairs import portable, portable_shared
+from xclust._kernels.pairs.points import Magnitudes, OrderedRows, Overlay, PairTotals
+
+_PAIR_OVERHEAD = 200  # what a pair costs besides its features, in multiply-adds
+
+
+def reduce_pairs(
+    x: Array, codes: Array, sizes: np.ndarray, metric: str, magnitudes: Magnitudes
+) -> PairTotals:
+    """Reduce the distances between the rows of `x`, whose clusters are `codes`, of these `sizes`, none 0.
+
+    `metric` is euclidean, sqeuclidean, cosine, cityblock or precomputed. Each distance is that of direct
+    differences: to 1e-9 for float64 data, else to 1e-5, and exactly 0 between equal rows. The vectors are on
+    the device of `x`, or on the host if it lacks float64. A second call gives the same bits.
+    """
+    xp = namespace(x)
+    order = xp.argsort(codes, stable=True)
+    points = OrderedRows.of(x, order, sizes, metric, magnitudes)
+    job = "pairs32" if points.exact_in_float32 else "pairs64"
+    path = "portable" if metric == "precomputed" else choose_path(x, _size(points), job)
+    if path == "portable":
+        if metric == "cosine" and not has_float64(x):  # float32 cannot hold the directions closely enough
+            points = replace(points, x=to_host(x), order=to_host(order))
+        totals = portable.reduce_pairs(points)
+    else:
+        if path == "triton" and xp.isdtype(x.dtype, "unsigned integer") and x.dtype != xp.uint8:
+            x = xp.astype(x, working_float(x))  # torch, which launches the kernel, cannot index these
+        with workspace(order, path) as order_view, workspace(x, path) as view:
+            totals = implementation(__name__, path).reduce_pairs(
+                replace(points, x=view, order=order_view), job
+            )
+            totals = totals._replace(own=hand_back(totals.own, x), nearest=hand_back(totals.nearest, x))
+    place = xp.argsort(order) if has_float64(x) else np.argsort(to_host(order))
+    return totals._replace(own=totals.own[place], nearest=totals.nearest[place])
+
+
+def reduce_shared_pairs(
+    x: Array, labellings: list[tuple[Array, np.ndarray]], metric: str, magnitudes: Magnitudes
+) -> list[tuple[Array, Array]]:
+    """`own` and `nearest` of `reduce_pairs` for each (codes, sizes), from one pass where that pays.
+
+    Rows are put in cell order. The pass visits both halves of the matrix, since the state that a mirror
+    image needs would grow as rows times clusters.
+    """
+    edges = np.cumsum([0, *(len(sizes) for _, sizes in labellings)])
+    per_pair = x.shape[1] + _PAIR_OVERHEAD
+    pays = 2 * (per_pair + edges[-1]) < len(labellings) * per_pair and has_float64(x)
+    # Triton's pass, on the tensor cores, is many times faster than a portable one in float64.
+    if not pays or choose_path(x, "tiny", "") == "triton":
+        return [reduce_pairs(x, codes, sizes, metric, magnitudes)[:2] for codes, sizes in labellings]
+    clusters = np.stack([to_host(codes) for codes, _ in labellings], axis=1) + edges[:-1]
+    order = np.lexsort(clusters.T[::-1])
+    clusters = clusters[order]
+    firsts = np.flatnonzero(np.diff(clusters, axis=0, prepend=-1).any(axis=1))
+    spans = [slice(*ends) for ends in pairwise(edges.tolist())]
+    overlay = Overlay(clusters[firsts], np.concatenate([sizes for _, sizes in labellings]), spans)
+    points = OrderedRows.of(x, move_like(order, x), np.diff(firsts, append=len(order)), metric, magnitudes)
+    job = "shared32" if points.exact_in_float32 else "shared64"
+    if choose_path(x, _size(points, visits=2), job) == "numba":
+        from xclust._kernels.pairs import cpu_shared
+
+        found = cpu_shared.reduce_pairs(replace(points, x=to_host(x), order=order), overlay, job)
+    else:
+        found = portable_shared.reduce_pairs(points, overlay)
+    place = move_like(np.argsort(order), x)
+    own, nearest = (namespace(x).take(move_like(totals, x), place, axis=1) for totals in found)
+    return [(own[index, :], nearest[index, :]) for index in range(len(labellings))]
+
+
+def _size(points: OrderedRows, visits: int = 1) -> Size:
+    """Tiny takes the portable path about a tenth of a second on a CPU, and large over a second."""
+    n, d = points.shape
+    work = visits * n * n * (64 + d * (16 if points.metric == "cityblock" else 1))
+    return "tiny" if work < 4e9 else "medium" if work < 5e10 else "large"

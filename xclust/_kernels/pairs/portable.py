@@ -1,0 +1,169 @@
+"""The pass over all pairs, defined in the Array API."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from xclust._backends import (
+    Array,
+    chunks,
+    cityblock_distances,
+    has_float64,
+    move_like,
+    namespace,
+    on_host,
+    pick,
+    tiles,
+    to_float64,
+    to_host,
+    widest_float,
+)
+from xclust._kernels.pairs.points import OrderedRows, PairTotals
+
+# The expanded formula errs by a few times 2**-53 of the two squared norms. Below this share of them, a square
+# then has fewer than eleven good digits.
+_DOUBT = 2.0**-14
+_FEATURES_AT_ONCE = 128
+
+
+def tile_side(like: Array) -> int:
+    """How many rows and columns of distances to hold at once."""
+    return 512 if on_host(like) else 4096
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    """Squared Euclidean distances between the rows of `a` and `b`, as direct differences give them.
+
+    A product about the mean of `a` finds most of them. Those that it loses to cancellation are done again.
+    """
+    xp = namespace(a)
+    if a.dtype != xp.float64:
+        return _summed_differences(a, b, squared=True)
+    origin = xp.mean(a, axis=0)
+    left, right = a - origin, b - origin
+    left_norms, right_norms = (xp.sum(side * side, axis=1, keepdims=True) for side in (left, right))
+    left = xp.concat([-2 * left, left_norms, xp.ones_like(left_norms)], axis=1)
+    squares = left @ xp.concat([right, xp.ones_like(right_norms), right_norms], axis=1).T
+    # Only rows of about the same norm can be close, so the norms of one side are enough to tell.
+    limits = (2 * _DOUBT) * left_norms
+    if xp.min(squares) > xp.max(limits):
+        return squares
+    doubtful = squares <= limits
+    rows, columns = xp.nonzero(doubtful)
+    if rows.shape[0]:
+        pieces = tiles(rows.shape[0], a.shape[1], a)
+        differences = (pick(a, rows[piece]) - pick(b, columns[piece]) for piece in pieces)
+        squares[doubtful] = xp.concat([xp.sum(each * each, axis=1) for each in differences])
+    return squares
+
+
+def _summed_differences(a: Array, b: Array, *, squared: bool) -> Array:
+    xp = namespace(a)
+    if on_host(a) and a.dtype == xp.float64 and not squared:
+        return move_like(cityblock_distances(to_host(a), to_host(b)), a)
+    total = xp.zeros((a.shape[0], b.shape[0]), dtype=a.dtype, device=a.device)
+    for features in chunks(a.shape[1], _FEATURES_AT_ONCE):
+        part = xp.zeros_like(total)  # two levels of sums keep float32's rounding small
+        for feature in range(features.start, features.stop):
+            difference = a[:, feature][:, None] - b[:, feature][None, :]
+            part += difference * difference if squared else xp.abs(difference)
+        total += part
+    return total
+
+
+def distances_between(a: Array, b: Array, metric: str) -> Array:
+    """The distances between two results of `OrderedRows.read`."""
+    if metric == "cityblock":
+        return _summed_differences(a, b, squared=False)
+    squares = squared_distances(a, b)
+    return namespace(a).sqrt(squares) if metric == "euclidean" else squares
+
+
+class _Block:
+    """Consecutive rows in cluster order, and their running totals."""
+
+    def __init__(self, points: OrderedRows, rows: slice, codes: np.ndarray, bounds: np.ndarray) -> None:
+        x = points.x
+        self.source = points.order[rows]
+        self.values = None if points.metric == "precomputed" else points.read(rows)
+        self.first, self.last = int(codes[rows.start]), int(codes[rows.stop - 1])
+        self.finished = self.last - self.first + int(bounds[self.last + 1] == rows.stop)
+        self.codes = move_like(codes[rows], x)
+        self.running = to_float64(
+            namespace(x).zeros(self.codes.shape, dtype=widest_float(x), device=x.device)
+        )
+        self.own, self.nearest = self.running + 0, self.running + math.inf
+        self.wide_codes = self.codes if has_float64(x) else codes[rows]
+        ids = np.arange(self.first, self.last + 1)
+        self.ids = move_like(ids, self.running)
+        self.sizes = move_like(points.sizes[ids].astype(np.float64), self.running)
+
+    def cluster_sums(self, distances: Array) -> Array:
+        """Sums of `distances`, whose columns are this block's rows, over each of its clusters."""
+        xp = namespace(distances)
+        if distances.dtype == xp.float64:
+            return distances @ xp.astype(self.codes[:, None] == self.ids[None, :], xp.float64)
+        # A caller may have let float32 products round coarsely.
+        edges = np.searchsorted(self.wide_codes, np.arange(self.first, self.last + 2)).tolist()
+        sums = [xp.sum(distances[:, start:stop], axis=1) for start, stop in pairwise(edges)]
+        return to_float64(xp.stack(sums, axis=1))
+
+    def absorb(self, distances: Array, other: "_Block") -> None:
+        """Take in the distances from these rows to those of `other`, the block after the last one taken."""
+        sums = other.cluster_sums(distances)
+        xp = namespace(sums)
+        sums[:, 0] += self.running
+        done = other.finished
+        self.running = xp.zeros_like(self.running) if done == sums.shape[1] else sums[:, done] + 0
+        if not done:
+            return
+        means = sums[:, :done] / other.sizes[:done]
+        if self.overlaps(other):
+            is_own = self.wide_codes[:, None] == other.ids[None, :done]
+            self.own += xp.sum(xp.where(is_own, sums[:, :done], 0.0), axis=1)
+            means = xp.where(is_own, math.inf, means)
+        self.nearest = xp.minimum(self.nearest, xp.min(means, axis=1))
+
+    def overlaps(self, other: "_Block") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+    def extremes(self, distances: Array, other: "_Block") -> tuple[float, float]:
+        """The least of `distances` between clusters, and the greatest within one."""
+        xp = namespace(distances)
+        if not self.overlaps(other):
+            return float(xp.min(distances)), 0.0
+        if self.first == self.last == other.first == other.last:
+            return math.inf, float(xp.max(distances))
+        same = self.codes[:, None] == other.codes[None, :]
+        return float(xp.min(xp.where(same, math.inf, distances))), float(
+            xp.max(xp.where(same, distances, 0.0))
+        )
+
+
+def _distances(points: OrderedRows, a: _Block, b: _Block) -> Array:
+    xp = namespace(points.x)
+    if points.metric == "precomputed":
+        return (
+            xp.astype(points.x[a.source[:, None], b.source[None, :]], widest_float(points.x)) * points.scale
+        )
+    return distances_between(a.values, b.values, points.metric)
+
+
+def reduce_pairs(points: OrderedRows) -> PairTotals:
+    """`pairs.reduce_pairs`, in cluster order. A tile above the diagonal serves its mirror image too."""
+    codes, bounds = points.codes, points.bounds
+    blocks = [_Block(points, rows, codes, bounds) for rows in chunks(len(codes), tile_side(points.x))]
+    symmetric = points.metric != "precomputed"
+    separation, diameter = math.inf, 0.0
+    for index, block in enumerate(blocks):
+        for other in blocks[index:] if symmetric else blocks:
+            distances = _distances(points, block, other)
+            block.absorb(distances, other)
+            if symmetric and other is not block:
+                other.absorb(distances.T, block)
+            least, greatest = block.extremes(distances, other)
+            separation, diameter = min(separation, least), max(diameter, greatest)
+    xp = namespace(blocks[0].own)
+    own, nearest = xp.concat([block.own for block in blocks]), xp.concat([block.nearest for block in blocks])
+    return PairTotals(own, nearest, separation, diameter)

@@ -1,0 +1,43 @@
+"""Centres from labels."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from xclust._backends import Array
+from xclust._data.block import Block
+from xclust._data.segments import Active
+from xclust._kernels.dispatch import Path
+from xclust._kernels.state import Assignment, Precision, Rule
+from xclust._kernels.update.portable import FloatSums
+
+
+class Update(Protocol):
+    """Whatever it takes to compute centres from labels, for one run of Lloyd's iteration."""
+
+    def move(self, block: Block, labels: Assignment, active: Active) -> None:
+        """Take account of a block's new labels. Called for every block between two calls of `recenter`."""
+
+    def recenter(self, centers: Array, active: Active, total: Callable[[Array], Array]) -> np.ndarray:
+        """Update `centers` in place, where `total` sums over ranks. The same labels give the same bits.
+
+        Returns, on the host, each active centre's squared shift, or -1 for that of an empty cluster.
+        """
+
+
+def new_update(
+    path: Path, head: Callable[[], Block], centers: Array, precision: Precision, rule: Rule
+) -> Update:
+    """Means, by sums that follow the rows that move. `head` gives rows for a GPU kernel's first use."""
+    if path == "numba":
+        from xclust._kernels.update.cpu import StripedSums
+
+        return StripedSums(centers, precision, rule)
+    if path == "triton":
+        from xclust._kernels.update.cuda import FixedPointSums
+        from xclust._kernels.update.cuda_trial import sums_work
+
+        if sums_work(head(), centers, precision, rule):
+            return FixedPointSums(centers, precision, rule)
+    return FloatSums(centers, precision, rule)

@@ -1,0 +1,100 @@
+"""Fixed centres, and what can be asked of them about new rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xclust._backends import (
+    Array,
+    as_array,
+    hand_back,
+    move_like,
+    namespace,
+    pick,
+    tiles,
+    to_float64,
+    working_float,
+)
+from xclust._kmeans.assigners import Assigner
+from xclust._kmeans.distances import distance_named
+from xclust._kmeans.rows import open_rows
+
+_PASSES_IN_A_FIT = 20  # efforts are reckoned for a fit, and these methods make one pass
+
+
+def deliver(result: Array, x: Array, dtype: str | None = None) -> Array:
+    """`result` beside the caller's `x`, as the named dtype; float32 stands in where there is no float64."""
+    if dtype == "float64" and namespace(to_float64(x[:0, :])) is not namespace(x):
+        dtype = "float32"
+    if dtype is not None:
+        xp = namespace(result)
+        with np.errstate(over="ignore"):  # an inertia beyond float32 is infinite there
+            result = xp.astype(result, getattr(xp, dtype), copy=dtype == "float64")
+    return hand_back(result, x)
+
+
+def center_dtype(x: Array) -> str:
+    """The name of the dtype that centres and distances have for `x`."""
+    return "float32" if working_float(x) == namespace(x).float32 else "float64"
+
+
+class Codebook(NamedTuple):
+    """(k, d) `centers` in any library. Each method takes a checked matrix, and answers beside it."""
+
+    centers: Array
+    metric: str
+
+    @contextmanager
+    def open(self, x: Array, device: Any = None) -> Iterator[tuple[Assigner, Array]]:
+        given = as_array(self.centers)
+        k, d = given.shape
+        if x.shape[1] != d:
+            raise ValueError(
+                f"x has {x.shape[1]} columns, but the centres have {d}; pass the columns of the fit"
+            )
+        effort = (k + 8) * (d + 64) / _PASSES_IN_A_FIT
+        with open_rows(x, distance_named(self.metric), effort=effort, centers=(1, k), device=device) as rows:
+            assigner, centers = Assigner(rows), move_like(to_float64(given), rows.like)
+            assigner.allow_for(centers, "centers")
+            yield assigner, centers
+
+    def predict(self, x: Array, device: Any = None) -> Array:
+        with self.open(x, device) as (assigner, centers):
+            return deliver(assigner.nearest(centers).labels_of(), x)
+
+    def score(self, x: Array, weights: Array, device: Any) -> tuple[Array, float]:
+        """The labels, and their inertia."""
+        with self.open(x, device) as (assigner, centers):
+            rows, run = assigner.rows, assigner.nearest(centers)
+            costs = run.costs_of()
+            total = rows.xp.sum(costs if weights is None else costs * move_like(weights, costs))
+            return deliver(run.labels_of(), x), float(total) * rows.distance.unit(rows.d)
+
+    def transform(self, x: Array) -> Array:
+        with self.open(x) as (assigner, centers):
+            rows = assigner.rows
+            xp, (k, d) = rows.xp, centers.shape
+            distances = xp.empty((rows.n, k), dtype=getattr(xp, center_dtype(x)), device=centers.device)
+            for piece, block in zip(rows.blocks.slices, rows.blocks, strict=True):
+                for tile in tiles(block.x.shape[0], max(k, d), centers):
+                    costs = rows.distance.costs(block.points(tile), centers) * rows.distance.unit(d)
+                    costs = xp.sqrt(costs) if self.metric == "euclidean" else costs
+                    distances[piece.start + tile.start : piece.start + tile.stop, :] = xp.astype(
+                        costs, distances.dtype
+                    )
+            return deliver(distances, x)
+
+    def exemplars(self, x: Array, n: int) -> Array:
+        with self.open(x) as (assigner, centers):
+            rows = assigner.rows
+            xp, run = rows.xp, assigner.nearest(centers)
+            labels, by_cost = run.labels_of(), xp.argsort(run.costs_of(), stable=True)
+            order = pick(by_cost, xp.argsort(pick(labels, by_cost), stable=True))
+            edges = xp.searchsorted(
+                pick(labels, order), xp.arange(centers.shape[0] + 1, device=centers.device)
+            )
+            slots = edges[:-1, None] + xp.arange(n, device=centers.device)
+            found = pick(order, xp.reshape(xp.clip(slots, max=rows.n - 1), (-1,)))
+            return deliver(xp.where(slots < edges[1:, None], xp.reshape(found, slots.shape), -1), x)

@@ -1,0 +1,157 @@
+"""The contingency table as callers see it, and the external scores by key."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from xclust._backends import Array, guest, homes_of, namespace, restored
+from xclust.metrics._external import information, matching, pair_counts
+from xclust.metrics._external.matching import Matching
+from xclust.metrics._tables.labels import check_ignore_index, names_like, pull
+from xclust.metrics._tables.table import Table, tabulate
+
+EXTERNAL: dict[str, Callable[[Table], float]] = {
+    "accuracy": matching.accuracy,
+    "purity": matching.purity,
+    "nmi": information.normalized_mutual_information,
+    "ami": information.adjusted_mutual_information,
+    "mi": information.mutual_information,
+    "homogeneity": information.homogeneity,
+    "completeness": information.completeness,
+    "v_measure": information.v_measure,
+    "rand": pair_counts.rand,
+    "ari": pair_counts.adjusted_rand,
+    "fmi": pair_counts.fowlkes_mallows,
+    "jaccard": pair_counts.pair_jaccard,
+    "miou": matching.matched_iou,
+}
+
+
+def external_scores(table: Table, keys: Iterable[str]) -> dict[str, float]:
+    table.require_rows()
+    return {key: EXTERNAL[key](table) for key in keys}
+
+
+def check_keys(scores: Any, known: Iterable[str]) -> list[str]:
+    """`scores`, which is one key, several, or "all", as a list of distinct keys."""
+    known = list(known)
+    if isinstance(scores, str):
+        scores = known if scores == "all" else [scores]
+    if not isinstance(scores, Iterable):
+        raise TypeError(f"scores must be a list of names, one name or 'all', not {scores!r}")
+    keys = sorted(scores, key=str) if isinstance(scores, set | frozenset) else list(scores)
+    if not keys:
+        raise ValueError("scores is empty; name at least one, or pass None for the defaults")
+    for key in keys:
+        if key not in known:
+            raise ValueError(
+                f"scores has {key!r}, which is not available here; choose from {', '.join(known)}"
+            )
+    return list(dict.fromkeys(keys))
+
+
+class Contingency:
+    """How many rows each class shares with each cluster. Made by `contingency`.
+
+    Tables add with `+`, whatever labels each has seen. A large table holds only its occupied cells.
+    """
+
+    _homes: tuple[Array, ...] = ()  # for `restored`; a table pickled by the first release has none
+
+    def __init__(self, table: Table, *_homes: Array) -> None:
+        self._table, self._homes = table, _homes
+
+    @property
+    def classes(self) -> Array:
+        """The distinct true labels, in order. Text comes as a NumPy array, numbers on the table's device."""
+        return self._labels(self._table.classes)
+
+    @property
+    def clusters(self) -> Array:
+        """The distinct predicted labels, in order."""
+        return self._labels(self._table.clusters)
+
+    def _labels(self, names: Array) -> Array:
+        with guest(self._table.cells.sizes):
+            return restored(names_like(names.copy(), self._table.cells.sizes), *self._homes)
+
+    @property
+    def counts(self) -> Array:
+        """The whole int64 matrix, classes by clusters, built anew on each access."""
+        sizes = self._table.cells.sizes
+        with guest(sizes):
+            matrix = self._table.cells.dense().sizes
+            return restored(namespace(sizes).asarray(matrix, copy=matrix is sizes or None), *self._homes)
+
+    def scores(self) -> dict[str, float]:
+        """Every external score, under the keys of `evaluate`."""
+        return external_scores(self._table, EXTERNAL)
+
+    def __add__(self, other: "Contingency") -> "Contingency":
+        if not isinstance(other, Contingency):
+            return NotImplemented
+        first, second = self._table, other._table
+        if pull(second.cells.sizes) > pull(first.cells.sizes):
+            first, second = second, first
+        return Contingency(first.plus(second), *(self._homes or other._homes))
+
+    def __radd__(self, other: int) -> "Contingency":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # `sum` starts from 0
+
+    def __repr__(self) -> str:
+        table = self._table
+        return (
+            f"<Contingency of {table.n} rows: {len(table.classes)} classes, {len(table.clusters)} clusters>"
+        )
+
+
+def contingency(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> Contingency:
+    """Count the rows that each class shares with each cluster, on the labels' device.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster: integers, booleans, whole floats or strings.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Returns
+    -------
+    Contingency
+
+    Examples
+    --------
+    >>> import xclust
+    >>> table = xclust.contingency(["a", "a", "b"], [5, 5, 9]) + xclust.contingency(["b"], [5])
+    >>> table.counts
+    array([[2, 0],
+           [1, 1]])
+    >>> table.scores()["accuracy"]
+    0.75
+    """
+    return Contingency(tabulate(labels_true, labels_pred, ignore_index), *homes_of(labels_true, labels_pred))
+
+
+def match_labels(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> Matching:
+    """Match clusters to classes, one to one, so that the most rows agree.
+
+    Among equally accurate matchings, the one with the greatest total IoU is taken.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster. The numbers of classes and clusters may differ.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Returns
+    -------
+    Matching
+
+    Examples
+    --------
+    >>> import xclust
+    >>> xclust.match_labels([0, 0, 7, 7], [2, 2, 1, 1])
+    Matching(mapping={1: 7, 2: 0}, accuracy=1.0)
+    """
+    ignore_index = check_ignore_index(ignore_index)
+    return matching.matching(tabulate(labels_true, labels_pred, ignore_index), ignore_index)

@@ -1,0 +1,172 @@
+"""The information scores as functions of two labellings."""
+
+from typing import Any
+
+from xclust.metrics._external.information import (
+    adjusted_mutual_information,
+    completeness,
+    homogeneity,
+    mutual_information,
+    normalized_mutual_information,
+    v_measure,
+)
+from xclust.metrics._tables.matrices import read_matrix
+from xclust.metrics._tables.table import tabulate
+
+
+def mutual_info_score(
+    labels_true: Any, labels_pred: Any, *, contingency: Any = None, ignore_index: Any = None
+) -> float:
+    """The mutual information of two labellings, in nats.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    contingency : matrix of counts, dense or SciPy sparse, optional
+        Score this table, and do not read the labels.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import mutual_info_score
+    >>> round(mutual_info_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.6931
+    """
+    if contingency is None:
+        return mutual_information(tabulate(labels_true, labels_pred, ignore_index))
+    if ignore_index is not None:
+        raise ValueError("ignore_index cannot be used with contingency; leave that class out of the matrix")
+    return mutual_information(read_matrix(contingency))
+
+
+def normalized_mutual_info_score(
+    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", ignore_index: Any = None
+) -> float:
+    """Mutual information over the mean of the two entropies, from 0 to 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    average_method : {"arithmetic", "geometric", "min", "max"}
+        Which mean of the two entropies to divide by.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import normalized_mutual_info_score
+    >>> round(normalized_mutual_info_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.8
+    """
+    return normalized_mutual_information(tabulate(labels_true, labels_pred, ignore_index), average_method)
+
+
+def adjusted_mutual_info_score(
+    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", ignore_index: Any = None
+) -> float:
+    """Mutual information adjusted for chance: 1 for the same partition, about 0 for unrelated ones.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    average_method : {"arithmetic", "geometric", "min", "max"}
+        Which mean of the two entropies to divide by.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import adjusted_mutual_info_score
+    >>> round(adjusted_mutual_info_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.5714
+    """
+    return adjusted_mutual_information(tabulate(labels_true, labels_pred, ignore_index), average_method)
+
+
+def homogeneity_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+    """How nearly each cluster holds only one class, from 0 to 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import homogeneity_score
+    >>> round(homogeneity_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    1.0
+    """
+    return homogeneity(tabulate(labels_true, labels_pred, ignore_index))
+
+
+def completeness_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+    """How nearly each class lies in only one cluster, from 0 to 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import completeness_score
+    >>> round(completeness_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.6667
+    """
+    return completeness(tabulate(labels_true, labels_pred, ignore_index))
+
+
+def v_measure_score(
+    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, ignore_index: Any = None
+) -> float:
+    """The weighted harmonic mean of homogeneity and completeness, from 0 to 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    beta : float
+        Above 1 completeness weighs more, below 1 homogeneity.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import v_measure_score
+    >>> round(v_measure_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.8
+    """
+    return v_measure(tabulate(labels_true, labels_pred, ignore_index), beta)
+
+
+def homogeneity_completeness_v_measure(
+    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, ignore_index: Any = None
+) -> tuple[float, float, float]:
+    """Homogeneity, completeness and V-measure, from one count of the rows.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    beta : float
+        Above 1 completeness weighs more, below 1 homogeneity.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import homogeneity_completeness_v_measure
+    >>> homogeneity_completeness_v_measure([0, 0, 1, 1], [5, 5, 7, 7])
+    (1.0, 1.0, 1.0)
+    """
+    table = tabulate(labels_true, labels_pred, ignore_index)
+    return homogeneity(table), completeness(table), v_measure(table, beta)

@@ -1,0 +1,160 @@
+"""Scores that count pairs of rows. The counts are Python integers, so nothing overflows.
+
+See Hubert and Arabie, "Comparing partitions", 1985, and Fowlkes and Mallows, "A method for comparing two
+hierarchical clusterings", 1983.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xclust._backends import Array, guest, move_like, restored
+from xclust.metrics._tables.table import Sizes, Table, tabulate
+
+
+class PairCounts(NamedTuple):
+    """Unordered pairs of rows, by which labellings put them together."""
+
+    both: int
+    only_true: int
+    only_pred: int
+    neither: int
+
+
+def _pairs_within(sizes: Sizes) -> int:
+    values, repeats = sizes.values.tolist(), sizes.repeats.tolist()
+    return sum(repeat * math.comb(size, 2) for size, repeat in zip(values, repeats, strict=True))
+
+
+def pair_counts(table: Table) -> PairCounts:
+    both = _pairs_within(table.cell_sizes)
+    true, pred = _pairs_within(table.class_sizes), _pairs_within(table.cluster_sizes)
+    return PairCounts(both, true - both, pred - both, math.comb(table.n, 2) - true - pred + both)
+
+
+def rand(table: Table) -> float:
+    pairs = pair_counts(table)
+    return (pairs.both + pairs.neither) / sum(pairs) if sum(pairs) else 1.0
+
+
+def adjusted_rand(table: Table) -> float:
+    both, only_true, only_pred, neither = pair_counts(table)
+    if only_true == only_pred == 0:
+        return 1.0
+    scale = (both + only_true) * (only_true + neither) + (both + only_pred) * (only_pred + neither)
+    return 2 * (both * neither - only_true * only_pred) / scale
+
+
+def fowlkes_mallows(table: Table) -> float:
+    both, only_true, only_pred, _ = pair_counts(table)
+    return math.sqrt(both**2 / ((both + only_true) * (both + only_pred))) if both else 0.0
+
+
+def pair_jaccard(table: Table) -> float:
+    both, only_true, only_pred, _ = pair_counts(table)
+    return both / (both + only_true + only_pred) if only_true or only_pred else 1.0
+
+
+def rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+    """The share of pairs of rows on which the labellings agree, from 0 to 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import rand_score
+    >>> round(rand_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.8333
+    """
+    return rand(tabulate(labels_true, labels_pred, ignore_index))
+
+
+def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+    """The Rand index adjusted for chance: 1 for the same partition, about 0 for unrelated ones.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import adjusted_rand_score
+    >>> round(adjusted_rand_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.5714
+    """
+    return adjusted_rand(tabulate(labels_true, labels_pred, ignore_index))
+
+
+def fowlkes_mallows_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+    """The geometric mean of precision and recall over pairs of rows, from 0 to 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import fowlkes_mallows_score
+    >>> round(fowlkes_mallows_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.7071
+    """
+    return fowlkes_mallows(tabulate(labels_true, labels_pred, ignore_index))
+
+
+def pair_jaccard_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+    """Pairs of rows together in both labellings, over those together in either, from 0 to 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Examples
+    --------
+    >>> from xclust.metrics import pair_jaccard_score
+    >>> round(pair_jaccard_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
+    0.5
+    """
+    return pair_jaccard(tabulate(labels_true, labels_pred, ignore_index))
+
+
+def pair_confusion_matrix(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> Array:
+    """Ordered pairs of rows: apart (0) or together (1) by class, down, and by cluster, across.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    ignore_index : label, optional
+        Drop the rows whose true label is this.
+
+    Returns
+    -------
+    int64 array of shape (2, 2), on the labels' device
+
+    Examples
+    --------
+    >>> from xclust.metrics import pair_confusion_matrix
+    >>> pair_confusion_matrix([0, 0, 1, 1], [5, 5, 7, 9])
+    array([[8, 0],
+           [2, 2]])
+    """
+    table = tabulate(labels_true, labels_pred, ignore_index)
+    both, only_true, only_pred, neither = (2 * count for count in pair_counts(table))
+    with guest(table.cells.sizes):
+        matrix = move_like(np.array([[neither, only_pred], [only_true, both]], np.int64), table.cells.sizes)
+    return restored(matrix, labels_true, labels_pred)

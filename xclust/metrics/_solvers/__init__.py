@@ -1,0 +1,1 @@
+"""Assignment problems, on the host."""

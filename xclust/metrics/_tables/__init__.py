@@ -1,0 +1,1 @@
+"""Labels, and the table that counts their pairs."""
