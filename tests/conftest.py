@@ -2,6 +2,7 @@ import gzip
 import importlib
 import json
 import os
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,14 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if "backend" in getattr(item, "fixturenames", ())]
 
 
+@contextmanager
+def jax_in_64_bits(jax):
+    """As the shared tests expect, in every thread. adapters/test_jax.py has the default of 32."""
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
 @pytest.fixture
 def backend(request):
     """Run the test on each array library, device and path in turn."""
@@ -62,10 +71,10 @@ def backend(request):
     mark = request.node.get_closest_marker("unrehearsed")
     if mark and chosen.rehearsed and not request.config.getoption("rehearse_anyway"):
         pytest.skip(f"not rehearsed: {mark.args[0]}")
-    if chosen.library == "jax":  # the shared tests expect 64-bit results; adapters/test_jax.py has 32
-        library.config.update("jax_enable_x64", True)
-        request.addfinalizer(lambda: library.config.update("jax_enable_x64", False))
-    with xclust.use_kernels(chosen.kernels):
+    with (
+        xclust.use_kernels(chosen.kernels),
+        jax_in_64_bits(library) if chosen.library == "jax" else nullcontext(),
+    ):
         yield chosen
 
 

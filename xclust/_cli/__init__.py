@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from xclust._text import printable, say
+from xclust._text import say
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -33,7 +33,7 @@ def refine_centers(
         inertia = rows.inertia(current.costs_of())
         if inertia > least * (1 - _WORTHWHILE):
             depth -= 1 + depth // 10
-        if inertia < least:
+        if inertia < least * (1 - 1e-12):  # the same clusters in another order differ only by rounding
             best, least = current, inertia
     return best
 
