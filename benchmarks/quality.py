@@ -13,6 +13,7 @@ from sklearn.cluster import KMeans, kmeans_plusplus
 import xclust
 from benchmarks import data
 from benchmarks.timing import DATA, Row, race
+from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.distances import distance_named
 from xclust._kmeans.rows import open_rows
 from xclust._kmeans.seeding import plus_plus_starts
@@ -62,7 +63,7 @@ def refine_rows() -> Iterator[Row]:
 def our_starts(x: np.ndarray, k: int, seed: int) -> np.ndarray:
     """What `kmeans` does before its first iteration, preparing `x` included."""
     with open_rows(x, distance_named("euclidean"), effort=k * x.shape[1]) as opened:
-        return plus_plus_starts(opened, k, 1, *np.random.default_rng(seed).spawn(2))[0]
+        return plus_plus_starts(Assigner(opened), k, 1, *np.random.default_rng(seed).spawn(2))[0]
 
 
 def seeding_row(name: str, x: np.ndarray, k: int = 1024, seeds: int = 5) -> Row:

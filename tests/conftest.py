@@ -42,7 +42,12 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
-        metafunc.parametrize("backend", backend_names(metafunc.config), indirect=True)
+        names = backend_names(metafunc.config)
+        if metafunc.definition.get_closest_marker("large"):
+            names = [
+                name for name in names if name in ("numpy", "numpy-fused", "torch") or BACKENDS[name].on_gpu
+            ]
+        metafunc.parametrize("backend", names, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):

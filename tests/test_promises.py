@@ -139,6 +139,7 @@ def near_ties(d, offset, dtype):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_rows_at_a_boundary_get_the_float64_label(backend, d, offset, dtype, metric):
     x, centers = near_ties(d, offset if metric == "euclidean" else 0, dtype)
+    x = x[: backend.size(400, rehearsal=128)]
     fitted = dataclasses.replace(xclust.kmeans([[1.0]], 1, metric=metric), centers=centers)
     if metric == "cosine":
         unit = centers / np.linalg.norm(np.float64(centers), axis=1, keepdims=True)
@@ -284,9 +285,10 @@ MODES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_the_callers_modes_change_no_bit_and_no_graph_is_kept(backend, torch, mode):
-    (separate, planted), overlapping = blobs([20, 21], m=60), mixture(300, 64, 5, spread=0.3) + 20
+    n = backend.size(300, rehearsal=100)
+    (separate, planted), overlapping = blobs([20, 21], m=60), mixture(n, 64, 5, spread=0.3) + 20
     inputs = [backend.asarray(x).requires_grad_() for x in (separate, overlapping)]
-    weights = backend.asarray(np.linspace(1, 2, 300, dtype=np.float32)).requires_grad_()
+    weights = backend.asarray(np.linspace(1, 2, n, dtype=np.float32)).requires_grad_()
 
     def fits():
         options = {"n_init": 2, "max_iter": 3, "random_state": 0}
@@ -358,6 +360,8 @@ def peak_bytes(backend, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", ["euclidean", "correlation", "cityblock", "hamming"])
 def test_memory_does_not_grow_as_n_times_k(backend, peak_bytes, metric):
+    if backend.rehearsed and metric != "euclidean":
+        pytest.skip("not rehearsed: the same kernels as for Euclidean distance, or none")
     n, k = backend.size(60_000, gpu=4_000_000, rehearsal=4000), 512
     x = mixture(n, 24, 1, spread=0)
     x = backend.asarray(np.float32(x > 0) if metric == "hamming" else x)
@@ -381,6 +385,15 @@ def test_memory_does_not_grow_as_replicates_times_the_data(backend, peak_bytes):
 
     fit(x[:100])
     assert peak_bytes(lambda: fit(x)) < 3 * x.nbytes
+
+
+@pytest.mark.slow
+def test_seeding_wide_rows_takes_one_working_copy(backend, peak_bytes):
+    if backend.on_gpu:
+        pytest.skip("a GPU's fixed scratch is larger than these rows")
+    x = backend.asarray(mixture(1500, 8000, 10))
+    xclust.kmeans(x[:50], 10, n_init=1, max_iter=1)
+    assert peak_bytes(lambda: xclust.kmeans(x, 10, n_init=1, max_iter=1)) < 1.5 * x.nbytes + 10e6
 
 
 @pytest.mark.slow

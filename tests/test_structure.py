@@ -18,7 +18,7 @@ SOURCES = {
     for path in PACKAGE.rglob("*.py")
 }
 LAYERS = [
-    {"_backends", "_files", "_text"},
+    {"_backends", "_files", "_text", "_threads"},
     {"_checks", "_shards"},
     {"_data"},
     {"_kernels"},
@@ -43,6 +43,10 @@ USERS = {
 # Each private name that we rely on, its one user, and the versions it has been seen to hold for.
 PRIVATE = {
     "_nrt": ("_kernels.runtime.cache", "numba", (0, 61), (0, 68)),
+    "_compile_for_args": ("_kernels.runtime.cache", "numba", (0, 61), (0, 68)),
+    "FunctionCache": ("_kernels.runtime.cache", "numba", (0, 61), (0, 68)),
+    "_is_initialized": ("_kernels.runtime.threads", "numba", (0, 61), (0, 68)),
+    "cpu_target": ("_kernels.runtime.lanes", "numba", (0, 61), (0, 68)),
     "magic_tuple": ("_kernels.runtime.lanes", "numba", (0, 61), (0, 68)),
     "ASTSource": ("_kernels.runtime.launch", "triton", (3, 6), (3, 9)),
     "_cuda_getCurrentRawStream": ("_kernels.runtime.launch", "torch", (2, 11), (2, 13)),
@@ -59,7 +63,7 @@ def imported(module):
             assert not node.level, f"{module} has a relative import"
             names = (f"{node.module}.{alias.name}" for alias in node.names)
             yield from (name if name in SOURCES else node.module for name in names)
-    if "implementation(__name__" in SOURCES[module]:
+    if re.search(r"implementation\(\s*__name__", SOURCES[module]):
         yield from (f"{module}.{path}" for path in ("portable", "cpu", "cuda"))
 
 

@@ -71,3 +71,10 @@ def test_another_immutable_library_is_refused_by_name():
 
     with pytest.raises(TypeError, match="glacier arrays cannot be changed in place"):
         metrics.rand_score(Frozen(), Frozen())
+
+
+def test_wide_integers_keep_centres_that_are_the_nearest(jax):
+    x = jax.numpy.asarray(1_700_000_000 + np.int32([[0], [10], [60], [70]]))
+    result = xclust.kmeans(x, 2, init=x[::3], device=x.device)
+    assert (np.asarray(result.centers) - 1_700_000_000).tolist() == [[5], [65]]
+    assert result.predict(x).tolist() == [0, 0, 1, 1]

@@ -27,6 +27,8 @@ FAULTS = {
     "add_lists": ("sums", lambda sums: sums[..., 0].zero_()),
     "divide_sums": ("centers", lambda centers: centers.mul_(1.001)),
     "fill_costs": ("costs", lambda costs: costs.mul_(1 + 1e-8)),
+    "measure_candidates": ("distances", lambda distances: distances.bitwise_xor_(1 << 12)),
+    "take_and_draw": ("closest", lambda closest: closest.clamp_(min=9)),
     "add_pairs": ("tables", lambda tables: tables[0, 0, 0].add_(1)),
     "visit_columns": ("totals", lambda totals: totals[:, 1].mul_(1.001)),
 }
@@ -59,6 +61,9 @@ def spoil(launch, monkeypatch):
 
 def assert_a_job_is_right(backend):
     x, classes = backend.asarray(X), np.arange(len(X)) % 3
+    seeded = xclust.kmeans(x, 4, n_init=1, max_iter=1, random_state=0).labels.tolist()
+    with xclust.use_kernels("portable"):
+        assert seeded == xclust.kmeans(X, 4, n_init=1, max_iter=1, random_state=0).labels.tolist()
     result = xclust.kmeans(x, 4, init=X[:4], max_iter=3)
     scores = xclust.evaluate(classes, result.labels, x=x, scores=["purity", "silhouette"])
     labels, _, inertia, _ = naive_lloyd(X, X[:4], max_iter=3)
@@ -99,7 +104,7 @@ def test_a_trial_runs_once(backend, launch, rehearsed):
     def launches():
         with rehearsed.logged() as log:
             xclust.kmeans(backend.asarray(X), 4, init=X[:4], max_iter=1)
-        return [event.name for event in log].count("screen")
+        return [event[:2] for event in log].count(("launch", "screen"))
 
     assert [launches(), launches()] == [4, 2]
 

@@ -39,6 +39,8 @@ def large_job():
 
 
 def test_a_fit_and_predict_take_the_path_that_was_asked_for(backend):
+    if backend.kernels == "auto" and not backend.on_gpu:
+        pytest.skip("asks for none")
     x = backend.asarray(np.float32(X))
     with dispatch.paths_taken() as taken:
         xclust.kmeans(x, 2, n_init=1).predict(x)
@@ -80,7 +82,7 @@ def test_fused_raises_for_a_library_without_kernels():
         xclust.kmeans(x, 2)
 
 
-def test_without_numba_auto_is_portable_and_fused_names_the_extra():
+def test_without_numba_auto_is_portable_and_fused_names_it():
     printed = python("""
 import sys
 sys.modules["numba"] = None
@@ -96,8 +98,8 @@ except RuntimeError as error:
 """)
     assert "took portable" in printed
     assert re.search(r"^numba +not found", printed, re.MULTILINE)
-    assert re.search(r"^NumPy +portable; no fused kernels: .*xclust\[fast\]", printed, re.MULTILINE)
-    assert re.search(r"^raised .*xclust\[fast\]", printed, re.MULTILINE)
+    assert re.search(r"^NumPy +portable; no fused kernels: .*install numba", printed, re.MULTILINE)
+    assert re.search(r"^raised .*install numba", printed, re.MULTILINE)
 
 
 @needs_numba
@@ -105,7 +107,7 @@ def test_a_kernel_that_fails_is_not_replaced_in_silence(monkeypatch):
     def broken(*arguments):
         raise ArithmeticError
 
-    monkeypatch.setattr("xclust._kernels.nearest.cpu.run_ranges", broken)
+    monkeypatch.setattr("xclust._kernels.nearest.cpu_many.run_ranges", broken)
     with pytest.raises(ArithmeticError):
         xclust.kmeans(np.random.default_rng(0).random((20_000, 4)), 1000, init="random", max_iter=1)
 
@@ -143,9 +145,9 @@ with paths_taken() as taken:
     job(2000, 64, 10)
 print(*set(taken))
 from xclust._kernels.runtime.cache import mark_compiled
-mark_compiled("kmeans64")
-print(*(choose_path(np.eye(2), size, "kmeans64") for size in ("tiny", "medium")))
-print(*(choose_path(np.eye(2), size, "kmeans32") for size in ("medium", "large")))
+mark_compiled("sums64")
+print(*(choose_path(np.eye(2), size, "sums64") for size in ("tiny", "medium")))
+print(*(choose_path(np.eye(2), size, "sums64", "seeds") for size in ("medium", "large")))
 """
     printed = python(code, NUMBA_CACHE_DIR=str(tmp_path))
     assert printed.splitlines() == ["False", "portable", "portable numba", "portable numba"]

@@ -1,6 +1,7 @@
-"""Every k-means kernel compiles for each architecture, with the arguments that a fit gives it."""
+"""Every k-means kernel compiles for the tightest architecture, with the arguments that a fit gives it."""
 
 from importlib import import_module
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -29,6 +30,7 @@ def launches(monkeypatch, n, d, k, replicates, dtype=torch.float32, plain=True, 
 
     monkeypatch.setattr(launch.Kernel, "__call__", record)
     monkeypatch.setattr(search, "device_limits", lambda device: (100, SHARED_MEMORY[capability]))
+    monkeypatch.setattr(torch.cuda, "Event", Mock)
     monkeypatch.setattr(bounds, "IDLE_PASSES", 0)
     vector = None if plain else torch.empty(n, dtype=torch.float64)
     block = Block(torch.empty(n, d, dtype=dtype), vector, vector, vector)
@@ -43,7 +45,7 @@ def launches(monkeypatch, n, d, k, replicates, dtype=torch.float32, plain=True, 
     return seen
 
 
-@pytest.mark.parametrize("capability", SHARED_MEMORY)
+@pytest.mark.parametrize("capability", [86])  # the least shared memory; 8.0 and 9.0 are rehearsed
 @pytest.mark.parametrize(
     ("d", "k", "replicates", "dtype", "plain"),
     [

@@ -25,7 +25,7 @@ def same_partition(labels, planted):
 
 
 def distances(x, centers, metric="euclidean"):
-    return cdist(np.float64(x), np.float64(centers), SCIPY_NAMES.get(metric, metric))
+    return cdist(np.asarray(x, np.float64), np.asarray(centers, np.float64), SCIPY_NAMES.get(metric, metric))
 
 
 def assert_nearest(x, centers, labels, metric="euclidean"):

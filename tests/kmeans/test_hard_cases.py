@@ -1,5 +1,7 @@
 """Kinds of input that break k-means implementations, each with its right answer."""
 
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -38,6 +40,28 @@ def test_one_huge_row_costs_the_others_no_precision(backend, huge, start):
     labels = backend.to_numpy(result.labels)
     assert same_partition(labels, planted)
     np.testing.assert_allclose(backend.to_numpy(result.centers), means_of(x, labels), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "bulk", "small"), [("float32", 1e6, 1e-9), ("float64", 1e129, 1e-10)])
+def test_a_few_tiny_rows_keep_their_digits(backend, dtype, bulk, small):
+    x = (bulk * np.linspace(1, 1.0001, 100))[:, None].astype(dtype)
+    x[1:3, 0] = small, 3 * small
+    centers = backend.to_numpy(fit(backend, x, 3, init=x[:3], tol=0).centers)
+    np.testing.assert_allclose(centers[1:], x[1:3], rtol=1e-7)
+
+
+def test_a_rare_tiny_column_and_tiny_weights_keep_their_digits(backend):
+    x = np.float32([[1e6, 0]] * 99 + [[1e6, 1e-5]])
+    assert backend.to_numpy(fit(backend, x, 1).centers)[0, 1] == pytest.approx(1e-7, rel=1e-6)
+    light = fit(backend, np.float32([[0], [10], [12]]), 2, init=[[0], [9]], sample_weight=[1, 1e-200, 1e-200])
+    assert backend.to_numpy(light.centers).tolist() == [[0], [11]]
+
+
+def test_a_distant_majority_of_zero_weight_changes_nothing(backend):
+    x = mixture(100, 3, 4)
+    padded, weights = np.vstack([x, np.full((200, 3), -1e10, np.float32)]), np.arange(300) < 100
+    plain, result = fit(backend, x, 4, init=x[:4]), fit(backend, padded, 4, init=x[:4], sample_weight=weights)
+    assert (result.n_iter, result.inertia) == (plain.n_iter, pytest.approx(plain.inertia))
 
 
 def test_a_tiny_column_keeps_its_digits(backend):
@@ -80,6 +104,7 @@ def test_every_dtype_and_magnitude(backend, dtype, factor):
 
 @pytest.mark.slow
 @pytest.mark.unrehearsed("the fault needs 2**24 rows")
+@pytest.mark.large
 def test_narrow_sums_do_not_stall(backend):
     x = np.tile(np.float32([1, 2]), 10**7)[:, None]
     result = fit(backend, x, 1, n_init=1)
@@ -89,6 +114,7 @@ def test_narrow_sums_do_not_stall(backend):
 
 @pytest.mark.slow
 @pytest.mark.unrehearsed("the fault needs 2**24 rows")
+@pytest.mark.large
 def test_seeding_finds_a_distant_row_past_two_to_the_24(backend):
     x = np.random.default_rng(0).random((2**24 + 9, 1), dtype=np.float32)
     x[-1] = 1e6
@@ -136,6 +162,35 @@ def test_duplicates_whose_mean_rounds_do_not_keep_the_fit_going(backend, metric)
     assert result.inertia < 1e-25
 
 
+@pytest.mark.slow
+def test_no_cluster_stays_empty_among_equal_costs():
+    x = np.random.default_rng(0).random((6000, 16)) < 0.5
+    x[1500:] = False
+    result = xclust.kmeans(x, 1200, metric="hamming", init="random", n_init=1, random_state=0)
+    assert result.converged
+    assert result.sizes.min() > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*clusters are empty")
+def test_multiples_of_a_few_rows_converge_under_correlation(backend):
+    for seed in range(backend.size(20, rehearsal=1)):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(4, 6))[rng.integers(4, size=200)] * rng.integers(1, 50, (200, 1))
+        result = fit(backend, x, 8, metric="correlation", tol=0, n_init=1, random_state=seed)
+        assert result.converged
+        assert result.n_iter < 30
+
+
+def test_float8(backend):
+    if backend.library != "torch":
+        pytest.skip("concerns only torch")
+    x, planted = blobs([1, 8], m=30)
+    narrow = backend.asarray(x).to(sys.modules["torch"].float8_e4m3fn)
+    assert same_partition(
+        backend.to_numpy(xclust.kmeans(narrow, 2, n_init=1, random_state=0).labels), planted
+    )
+
+
 def test_labels_do_not_lag_the_centres(backend):
     x = np.random.default_rng(0).random((500, 2), dtype=np.float32)
     result = fit(backend, x, 7, max_iter=2)
@@ -172,6 +227,7 @@ def test_rows_of_zero_weight_have_no_influence(backend, init):
 
 @pytest.mark.slow
 @pytest.mark.unrehearsed("the fault needs 2**31 scores")
+@pytest.mark.large
 def test_more_than_two_to_the_31_scores(backend):
     if backend.kernels == "portable" and not backend.on_gpu and backend.library != "numpy":
         pytest.skip("ten seconds each, for the same tiles as on NumPy")

@@ -176,6 +176,7 @@ def test_iris_from_its_first_rows(backend, data_file, reference, start):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.uint8])
 @pytest.mark.unrehearsed("it takes minutes; pass --rehearse-anyway")
+@pytest.mark.large
 def test_mnist_from_its_first_rows(backend, data_file, reference, dtype):
     stored = scipy.io.loadmat(data_file("mnist3000.mat"))
     expected = reference["kmeans"]["mnist3000"]["from_first_ten_rows"]

@@ -172,6 +172,10 @@ class ndarray:
         return _wrapped(self.values.T, self.gpu)
 
     @property
+    def mT(self):
+        return _wrapped(self.values.mT, self.gpu)
+
+    @property
     def data(self):
         return SimpleNamespace(ptr=self.values.ctypes.data)
 

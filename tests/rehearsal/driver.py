@@ -61,9 +61,11 @@ class _Driver:
         order = self.shuffler.permutation(math.prod(config[0].grid)).astype(np.uint32)
         extents = (ctypes.c_uint64 * len(self.extents))(*self.extents)
         registers = program.initial, len(program.initial)
-        return self.library.execute(
+        status = self.library.execute(
             config, program.code, *registers, order.ctypes, len(order), extents, len(extents) // 2
         )
+        gpus.note("instructions", name, ctypes.c_uint64.in_dll(self.library, "instructions").value)
+        return status
 
 
 def install():

@@ -47,9 +47,11 @@ memory = Memory()
 
 
 class Event(NamedTuple):
-    kind: str  # "launch", "wait" (of the host for the device), "upload", "product" or "stream" (a new one)
+    # "launch", "wait" (of the host, until the GPU is idle), "wait for older work", "upload", "product",
+    # "instructions" (of one kernel), or "stream" (a new one)
+    kind: str
     name: str
-    amount: int  # bytes of an upload, multiplications of a product, else 1
+    amount: int  # bytes of an upload, multiplications of a product, a kernel's instructions, else 1
     stream: int | None
     line: str  # of xclust
 
@@ -60,6 +62,10 @@ class Log(list):
 
 
 _logs = []
+
+
+def launches():
+    return _logs[0].total("launch") if _logs else 0
 
 
 def note(kind, name, amount=1, stream=None):

@@ -157,7 +157,10 @@ def _move(op):
 def _convert(op):
     if "f16x2" in op.words:
         return "f16 h[2] = {R(2).f32, R(1).f32}; memcpy(&R(0), h, 4);"
-    if not set(op.words[1:]) <= {*op.types, "rn"}:
+    if not set(op.words[1:]) <= {
+        *op.types,
+        "rzi" if op.types[0][0] in "su" else "rn",
+    }:  # as a cast in C rounds
         raise NotImplementedError(op.name)
     value = "(Value){.u32 = R(1).u32 << 16}.f32" if op.type == "bf16" else op.operands[1]
     return f"R(0).{_widened(op.types[0])} = ({op.types[0]}){value};"

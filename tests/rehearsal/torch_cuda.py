@@ -22,7 +22,6 @@ _NO_LAUNCH = _EMPTY | {"_unsafe_view", "_local_scalar_dense"}
 _PRODUCTS = {"mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv", "vdot"}
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 _TAKING_WIDE_UNSIGNED = _NO_LAUNCH | {"_to_copy", "copy_", "clone", "cat", "stack", "eq", "ne", "fill_"}
-_UNORDERED_SUMS = {"index_add_", "index_add", "scatter_add_", "scatter_add", "scatter_reduce_", "cumsum"}
 _NO_DETERMINISTIC_FORM = {"histc", "median", "kthvalue", "put_"}
 _NOT_OPERATORS = {"__get__", "__set__", "__repr__", "__format__", "data_ptr", "is_contiguous", "numel"}
 _as_plain_tensors = torch._C.DisableTorchFunctionSubclass
@@ -102,8 +101,6 @@ class _Operators(TorchDispatchMode):
                 _note("wait", name)
             if not function.is_view and name not in _NO_LAUNCH and all(t.numel() for t in tensors[:1]):
                 _note("launch", name)
-            if name in _UNORDERED_SUMS and tensors[0].is_floating_point():
-                _note("unordered sum", name)
             found = function(*args, **(kwargs or {}))
             if name in _PRODUCTS:
                 _note("product", name, found.numel() * tensors[-2].shape[-1])
@@ -177,7 +174,7 @@ def _moved(tensor, index, dtype=None, copy=False, non_blocking=False, **options)
         return _to(tensor, dtype=dtype, copy=copy, **options)
     if tensor.numel() and source is None:
         _note("upload", "to", tensor.nbytes)
-    elif tensor.numel() and index is None and not non_blocking:
+    if tensor.numel() and None in (source, index) and not non_blocking:  # torch then waits for the stream
         _note("wait", "to")
     return on_gpu(index, _to(plain(tensor), dtype=dtype, copy=True, **options))
 
@@ -228,6 +225,15 @@ class _Streams(threading.local):
 
 
 _streams = _Streams()
+
+
+class Event:
+    def record(self):
+        self.launches = gpus.launches()
+
+    def synchronize(self):
+        """Only a wait with nothing queued behind the event leaves the GPU idle."""
+        _note("wait" if gpus.launches() == self.launches else "wait for older work", "Event")
 
 
 def new_stream_pointer(pointers=iter(range(16, 1 << 30, 16))):  # noqa: B008
@@ -281,6 +287,7 @@ def install():
         device_count=lambda: gpus.COUNT,
         current_device=lambda: current.device,
         device=lambda index: _setting(current, "device", None if index == -1 else _gpu_index(index)),
+        Event=Event,
         Stream=lambda device=None: Stream(new_stream_pointer()),
         ExternalStream=lambda pointer, device: Stream(pointer),
         stream=lambda stream: _setting(_streams, "current", stream),

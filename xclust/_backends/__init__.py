@@ -57,6 +57,7 @@ to_host, on_host = _by_library(Backend.to_host), _by_library(Backend.on_host)
 row_major, has_float64 = _by_library(Backend.row_major), _by_library(Backend.has_float64)
 tile_size, put = _by_library(Backend.tile_size), _by_library(Backend.put)
 squared_lengths, extremes = _by_library(Backend.squared_lengths), _by_library(Backend.extremes)
+ordered_sum, exact_sqrt = _by_library(Backend.ordered_sum), _by_library(Backend.exact_sqrt)
 cityblock_distances = _by_library(Backend.cityblock_distances)
 
 
@@ -76,7 +77,19 @@ def restored(result: T, *values: Any) -> T:
         return result
     if is_dataclass(result) and not isinstance(result, type):
         return replace(result, **{f.name: restored(getattr(result, f.name), *homes) for f in fields(result)})
-    return backend_of(homes[0]).restore(to_host(result), homes[0]) if hasattr(result, "shape") else result
+    # Labels from two libraries have gone to one, which may be the other.
+    if not hasattr(result, "shape") or backend_of(result) not in (
+        _adapter("numpy"),
+        backend_of(as_array(homes[0])),
+    ):
+        return result
+    return backend_of(homes[0]).restore(to_host(result), homes[0])
+
+
+def sum_of_squares(scratch: Array) -> Array:
+    """Along the last axis, which it overwrites, with the bits that every path on this device gives."""
+    scratch *= scratch
+    return ordered_sum(scratch)
 
 
 def move_like(array: Array, like: Array, dtype: DType = None) -> Array:
@@ -174,7 +187,7 @@ def empty_on(device: Any, x: Array) -> Array:
     """An array on a caller's `device`, in the library that can compute there. A string prefers torch."""
     library, (kind, _, index) = type(device).__module__.partition(".")[0], str(device).partition(":")
     if library not in ("builtins", "torch"):
-        return (_adapter("cupy") if library == "cupy" else backend_of(x)).empty_on(device)
+        return (_adapter(_ADAPTERS[library]) if library in _ADAPTERS else backend_of(x)).empty_on(device)
     if kind == "cpu":
         return np.empty(0)
     if (

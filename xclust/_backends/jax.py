@@ -27,15 +27,23 @@ class Jax(Backend):
         return np.asarray(value)  # on a CPU, a view of the same memory
 
     def restore(self, result: Array, value: Any) -> Array:
-        narrow = (
-            result.astype(jax.dtypes.canonicalize_dtype(result.dtype))
-            if result.dtype.kind in "biuf"
-            else None
+        if result.dtype.kind not in "biuf":
+            return result  # text
+        device = min(value.devices(), key=lambda device: device.id)
+        if result.dtype == np.float64 and value.dtype in (np.int32, np.uint32):
+            with jax.enable_x64(True):  # float32 centres would no longer be the nearest to their rows
+                return jax.device_put(result, device)
+        with np.errstate(over="ignore"):
+            narrow = result.astype(jax.dtypes.canonicalize_dtype(result.dtype))
+        # A count beyond the 32 bits that JAX keeps unless its x64 switch is on stays in NumPy.
+        return (
+            result
+            if result.dtype.kind in "iu" and (narrow != result).any()
+            else jax.device_put(narrow, device)
         )
-        # Text, and counts beyond the 32 bits that JAX keeps unless its x64 switch is on, stay in NumPy.
-        if narrow is None or (result.dtype.kind in "iu" and not np.array_equal(narrow, result)):
-            return result
-        return jax.device_put(narrow, min(value.devices(), key=lambda device: device.id))
+
+    def empty_on(self, device: Any) -> Array:
+        return self.accept(jax.numpy.empty(0, device=device))
 
 
 ADAPTER = Jax(jax.numpy)

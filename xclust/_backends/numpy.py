@@ -78,6 +78,18 @@ class NumPy(Indexing):
         np.cumsum(np.bincount(rows, minlength=len(values)), out=starts[1:])
         return csc_array((factors, labels, starts), shape=(count, len(values))) @ values
 
+    def extremes(self, array: Array) -> Array:
+        if (
+            array.ndim == 2
+            and array.flags.c_contiguous
+            and len(array) > 4 * (fold := 1024 // array.shape[1]) > 4
+        ):
+            # NumPy is slow on short rows, so several are taken as one.
+            whole = len(array) - len(array) % fold
+            folded = super().extremes(array[:whole].reshape(-1, fold * array.shape[1]))
+            array = np.concatenate([folded.reshape(-1, array.shape[1]), array[whole:]])
+        return super().extremes(array)
+
     def squared_lengths(self, rows: Array) -> Array:
         return np.einsum("...i,...i->...", rows, rows)  # vecdot calls BLAS once a row, slow for short ones
 

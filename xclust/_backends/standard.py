@@ -17,6 +17,7 @@ Copier: TypeAlias = tuple[Callable[[Array], Array], Callable[[Array], Array]]
 
 # Elements in one piece of scratch. Larger tiles make fewer calls, and fall out of a CPU's last-level cache.
 HOST_TILE, DEVICE_TILE = 1 << 19, 1 << 25
+IN_TURN = 16  # terms: halving so few would cost a kernel more than adding them one by one
 
 
 def chunks(count: int, step: int) -> Iterator[slice]:
@@ -113,6 +114,10 @@ class Backend:
         """Compute on the device of `array`, shielded from the caller's modes."""
         return nullcontext()
 
+    def thread_limit(self) -> int | None:
+        """How many threads the caller allows this library on a CPU, if it has a setting of its own."""
+        return None
+
     def product_roundoff(self, array: Array) -> float:
         """The relative error that the caller's TF32 or bfloat16 setting adds to a float32 product's terms.
 
@@ -186,9 +191,31 @@ class Backend:
         """The sums of squares along the last axis."""
         return self.xp.sum(rows * rows, axis=-1)
 
+    def exact_sqrt(self, array: Array) -> Array:
+        """Correctly rounded, as a kernel's is."""
+        return self.xp.sqrt(array)
+
+    def ordered_sum(self, scratch: Array) -> Array:
+        """Sums along the last axis, which it overwrites.
+
+        A CPU has two paths, so there the order is fixed, and `costs/cpu.py` follows it: the far half is added
+        to the near one until `IN_TURN` are left, and those are added in turn.
+        """
+        width = scratch.shape[-1]
+        if not self.on_host(scratch) or not width:
+            return self.xp.sum(scratch, axis=-1)
+        while width > IN_TURN:
+            half = width // 2
+            scratch[..., :half] += scratch[..., width - half : width]
+            width -= half
+        total = scratch[..., 0] + (scratch[..., 1] if width > 1 else 0)
+        for column in range(2, width):
+            total += scratch[..., column]
+        return total
+
     def extremes(self, array: Array) -> Array:
-        """The least and the greatest entry, as a vector; in one pass where the library has one."""
-        return self.xp.stack([self.xp.min(array), self.xp.max(array)])
+        """The least and the greatest entries along the first axis, stacked; in one pass where possible."""
+        return self.xp.stack([self.xp.min(array, axis=0), self.xp.max(array, axis=0)])
 
     def cityblock_distances(self, rows: Array, others: Array) -> Array:
         """The (n, m) sums of absolute differences between float64 `rows` (n, d) and `others` (m, d)."""

@@ -16,13 +16,15 @@ _FEW_LABELS = 64  # up to here a one-hot product beats sorting on a GPU
 _STAND_INS = {torch.uint16: torch.float32, torch.uint32: torch.float64, torch.uint64: torch.float64}
 # One for each GPU: the allocator keeps what a stream has freed for that stream alone.
 _side_stream = cache(lambda index: torch.cuda.Stream(index))
+_ON_HOST = torch.empty(0, device="cpu")
 
 
 class Torch(Indexing):
     scatters_floats = True
 
     def accept(self, value: Any) -> Array:
-        return value.detach()
+        narrow = value.dtype.itemsize == 1 and value.is_floating_point()  # float8 has almost no operators
+        return value.detach().to(torch.bfloat16) if narrow else value.detach()
 
     def computable(self, array: Array) -> Array:
         wider = _STAND_INS.get(array.dtype)
@@ -33,6 +35,12 @@ class Torch(Indexing):
 
     def to_host(self, array: Array) -> np.ndarray:
         return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+
+    def from_host(self, host: np.ndarray, like: Array, dtype: DType) -> Array:
+        if not like.is_cuda:
+            return super().from_host(host, like, dtype)
+        # The driver stages pageable memory before it returns, so there is no need to wait for the stream.
+        return super().from_host(host, _ON_HOST, None).to(like.device, dtype, non_blocking=True)
 
     def move(self, array: Array, like: Array, dtype: DType = None) -> Array:
         return array.to(device=like.device, dtype=dtype)
@@ -66,6 +74,9 @@ class Torch(Indexing):
         with casting, torch.cuda.device(array.get_device() if array.is_cuda else -1):  # -1 selects nothing
             yield
 
+    def thread_limit(self) -> int | None:
+        return int(torch.get_num_threads())
+
     def product_roundoff(self, array: Array) -> float:
         setting = (torch.backends.cuda if array.is_cuda else torch.backends.mkldnn).matmul.fp32_precision
         # Both factors may be cut, not rounded, to 10 or 7 bits after the point: 2 * 2**-10, and a little
@@ -92,10 +103,16 @@ class Torch(Indexing):
             [torch.segment_reduce(p[order], "sum", offsets=offsets, unsafe=True) for p in parts]
         )
 
+    def exact_sqrt(self, array: Array) -> Array:
+        return torch.from_numpy(np.sqrt(array.numpy())) if array.is_cpu else array.sqrt()  # MKL's is not
+
     def extremes(self, array: Array) -> Array:
+        at_once = array.is_contiguous() and (array.is_cuda or array.ndim == 1)  # or it copies, or is slower
         return (
-            torch.stack(array.aminmax()) if array.is_contiguous() else super().extremes(array)
-        )  # or it copies
+            torch.stack(array.aminmax(dim=0 if array.ndim > 1 else None))
+            if at_once
+            else super().extremes(array)
+        )
 
     # On a GPU.
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xclust._backends import Array, chunks, move_like, on_host, to_float64
+from xclust._backends import Array, chunks, move_like, on_host, small_tiles, to_float64
 from xclust._data.block import Block
 from xclust._data.source import Source
 from xclust._data.transfer import resident_bytes
@@ -59,10 +59,9 @@ class Blocks:
         return replace(self._blocks[0].head(TRIAL_ROWS), x=self._adapt(x))
 
     def points(self, indices: np.ndarray, like: Array) -> Iterator[Array]:
-        """The points at ascending `indices`, block by block, beside `like`."""
+        """The points at ascending `indices`, a tile at a time, beside `like`."""
         for piece, block in zip(self.slices, self._blocks, strict=True):
             rows = indices[slice(*np.searchsorted(indices, [piece.start, piece.stop]))] - piece.start
-            yield block.points(
-                rows,
-                None if block.x is not None else move_like(to_float64(self.source.take(piece, rows)), like),
-            )
+            for tile in small_tiles(len(rows), self.source.shape[1], like):
+                absent = None if block.x is not None else to_float64(self.source.take(piece, rows[tile]))
+                yield block.points(rows[tile], None if absent is None else move_like(absent, like))

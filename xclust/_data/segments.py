@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xclust._backends import Array, move_like
+from xclust._backends import Array, move_like, pick
 
 
 class Active:
@@ -21,6 +21,6 @@ class Active:
     def device(self) -> Array:
         return move_like(self.host, self._like)
 
-    def without(self, mask: np.ndarray) -> "Active":
-        """The others. If that is all of them, their indices need not go to the device again."""
-        return Active(self.host[~mask], self._like) if mask.any() else self
+    def of(self, array: Array) -> Array:
+        """Their part of an array that has one for every replicate. For all of them, the array itself."""
+        return array if len(self) == array.shape[0] else pick(array, self.device)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from xclust._backends import Array, backend_of, empty_on, gpu_backends, move_like, on_host, to_host
+from xclust._threads import submit
 
 MAPPED_BUDGET = 256 << 20  # bytes of working copies that a memory-mapped file may keep on the host
 GPU_SHARE = 0.7  # of the free memory: the rest is for scratch
@@ -56,9 +57,9 @@ def arrivals(pieces: list[Array], target: Array) -> Iterator[Array]:
         return upload(piece if backend_of(piece) is backend else to_host(piece))
 
     with ThreadPoolExecutor(1) as worker:
-        coming = worker.submit(copy, pieces[0])
+        coming = submit(worker, copy, pieces[0])
         for following in [*pieces[1:], None]:
             arrived = coming.result()
             if following is not None:
-                coming = worker.submit(copy, following)
+                coming = submit(worker, copy, following)
             yield adopt(arrived)

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,6 +13,7 @@ from typing import Any, Literal
 
 from xclust._backends import Array, backend_of, guest, on_host, places, to_host
 from xclust._checks import check_choice
+from xclust._threads import uninterrupted, within
 
 Path = Literal["portable", "numba", "triton"]
 Size = Literal["tiny", "medium", "large"]
@@ -56,19 +58,19 @@ def _current_mode() -> str:
     return _mode.get() or check_choice(os.environ.get("XCLUST_KERNELS") or "auto", "XCLUST_KERNELS", _MODES)
 
 
-def choose_path(array: Array, size: Size, job: str) -> Path:
+def choose_path(array: Array, size: Size, *jobs: str) -> Path:
     """The path for a job on `array`.
 
-    Left to choose on a CPU, a tiny job is portable, a medium one is fused only once the kernels named `job`
+    Left to choose on a CPU, a tiny job is portable, a medium one is fused only once the kernels named `jobs`
     are in the disk cache (see `runtime.cache`), and only a large one waits for the compiler.
     """
-    path = _choose(array, size, job)
+    path = _choose(array, size, jobs)
     if (taken := _taken.get()) is not None:
         taken.append(path)
     return path
 
 
-def _choose(array: Array, size: Size, job: str) -> Path:
+def _choose(array: Array, size: Size, jobs: tuple[str, ...]) -> Path:
     mode = _current_mode()
     if mode == "portable" or (mode == "auto" and size == "tiny" and on_host(array)):
         return "portable"
@@ -80,8 +82,34 @@ def _choose(array: Array, size: Size, job: str) -> Path:
     if path == "numba" and mode == "auto" and size == "medium":
         from xclust._kernels.runtime.cache import is_compiled
 
-        return path if is_compiled(job) else "portable"
+        return path if all(map(is_compiled, jobs)) else "portable"
     return path
+
+
+class Patience:
+    """Lets small jobs of one kind have their kernels once they have taken as long as getting them would.
+
+    Like renting until the rent equals the price, that is never twice as slow as the best choice in hindsight.
+    """
+
+    LOADING, COMPILING = 0.5, 10.0  # seconds, roughly
+
+    def __init__(self) -> None:
+        self.spent = 0.0
+
+    def promoted(self, size: Size) -> Size:
+        if self.spent > self.COMPILING:
+            return "large"
+        return "medium" if size == "tiny" and self.spent > self.LOADING else size
+
+    @contextmanager
+    def counting(self, counts: bool) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        if counts and _current_mode() == "auto":
+            self.spent += min(
+                time.perf_counter() - start, 2.0
+            )  # any longer was spent in the caller's callback
 
 
 @contextmanager
@@ -108,9 +136,9 @@ def fused_path(array: Array) -> tuple[Path, str | None]:
 @cache
 def _numba_obstacle() -> str | None:
     try:
-        from xclust._kernels.runtime.cache import obstacle
+        obstacle = uninterrupted(importlib.import_module, "xclust._kernels.runtime.cache").obstacle
     except ImportError as error:
-        return f"numba cannot be imported ({error}); install xclust[fast]"
+        return f"numba cannot be imported ({error}); install numba"
     return obstacle()
 
 
@@ -169,7 +197,11 @@ def workspace(array: Array, path: Path) -> Iterator[Array]:
     Memory is shared. Pass results through `hand_back` before leaving the block.
     """
     view = to_host(array) if path == "numba" else array
-    with backend_of(array).as_tensor(array) if path == "triton" else nullcontext(view) as view, guest(view):
+    with (
+        backend_of(array).as_tensor(array) if path == "triton" else nullcontext(view) as view,
+        guest(view),
+        within(backend_of(array).thread_limit()),
+    ):
         yield view
 
 

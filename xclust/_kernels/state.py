@@ -4,12 +4,25 @@ Centres are row-major (replicates, k, d) float64 throughout; for float32 results
 Centres, labels and all other state live where float64 does: beside the data, or else on the host.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xclust._backends import Array, move_like, namespace, pick, put
 from xclust._data.segments import Active
+
+TINY = 1 << 15  # elements: below this, a library call costs more than the arithmetic that it could save
+# float32 screens scale the frame up by this, so that rows 1e27 times smaller than the largest still have
+# squares.
+HEADROOM = 2.0**50
+MANY_CENTERS = 200  # from here a CPU gains more from products in blocks than from a bound for each centre
+WIDE = 32  # columns: with fewer, a score costs a CPU no more than looking at its bound
+_MOST_BITS = 50  # a GPU rounds by adding 1.5 * 2**52
+_WIDEST_RANGE = 1040  # bits; in units of the first limb, the last digit is still a float64
 
 
 class Frame(NamedTuple):
@@ -17,6 +30,7 @@ class Frame(NamedTuple):
 
     origin: Array
     scale: float  # a power of two
+    spread: float = 0.0  # a typical row's greatest entry about the origin, unscaled; 0 if unknown
 
 
 class Precision(NamedTuple):
@@ -27,6 +41,31 @@ class Precision(NamedTuple):
     largest: float  # no entry of a point exceeds this
     smallest: float  # the least weighted magnitude that still needs all its digits
 
+    def grid(self, room: int = 53) -> "Grid":
+        """The form of sums that are kept in integers of `room` bits.
+
+        Every term is first rounded to one step, which does not depend on `room`. Sums are then exact: they
+        are the same in any order and on every path, and a row can leave one without a trace.
+        """
+        top = math.frexp(self.largest)[1]
+        needed = top - math.frexp(self.smallest or 5e-324)[1] + (26 if self.single else 56)
+        bits, usual = (min(_MOST_BITS, each - self.rows.bit_length()) for each in (room, 53))
+        total = min(max(needed, usual), _WIDEST_RANGE)
+        limbs = -(-total // bits)
+        return Grid(limbs, bits, total - (limbs - 1) * bits - top, top)
+
+
+class Grid(NamedTuple):
+    """A term is `limbs` whole numbers. The first is it times 2**exponent; each next, the rest times 2**bits.
+
+    A weight is first multiplied by 2**top, which brings it to the size of the points.
+    """
+
+    limbs: int
+    bits: int
+    exponent: int
+    top: int
+
 
 class Rule(IntEnum):
     """How a cluster's mean becomes its centre."""
@@ -34,6 +73,15 @@ class Rule(IntEnum):
     MEAN = 0
     UNIT_MEAN = 1  # scaled to length 1; a zero mean leaves the centre where it is
     MAJORITY = 2  # 1 above one half, else 0
+
+
+class Step(NamedTuple):
+    """What an iteration reports, which may still be on its way from the device."""
+
+    shifts: Callable[
+        [], np.ndarray
+    ]  # (active, k): each centre's squared shift, or -1 if its cluster is empty
+    before: Array = None  # all centres before the step, if it can be taken back; valid until the next one
 
 
 @dataclass
@@ -63,4 +111,6 @@ class Assignment:
         put(self.current, active.device, found)
 
 
-TINY = 1 << 15  # elements: below this, a library call costs more than the arithmetic that it could save
+def search_job(single: bool, k: int, d: int) -> str:
+    """The name under which a CPU's search kernels are noted as compiled."""
+    return f"{'blocks' if k >= MANY_CENTERS else 'panels' if d >= WIDE else 'narrow'}{32 if single else 64}"

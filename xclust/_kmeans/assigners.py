@@ -9,7 +9,7 @@ from xclust._data.segments import Active
 from xclust._kernels.nearest import Nearest
 from xclust._kernels.state import Assignment, Frame
 from xclust._kernels.update import Update
-from xclust._kmeans.rows import Rows, largest_entry
+from xclust._kmeans.rows import Rows, column_sizes
 from xclust._kmeans.run import Run
 from xclust._kmeans.survey import Survey
 
@@ -23,7 +23,7 @@ class Assigner:
 
     def allow_for(self, centers: Array, name: str) -> None:
         """Check centres that did not come from the rows, and widen the frame to hold them."""
-        largest = largest_entry(self.rows.xp.reshape(centers, (-1, self.rows.d)), name)
+        largest = column_sizes(self.rows.xp.reshape(centers, (-1, self.rows.d)), name).max()
         if largest > self._reach:
             self._reach = largest
             self._searches.clear()
@@ -38,7 +38,7 @@ class Assigner:
         self, centers: Array, active: Active, labels: list[Assignment], update: Update | None = None
     ) -> None:
         """One pass over the rows. `update` hears of each block's labels while the block is on the device."""
-        frame = Frame(self.survey.origin, 2.0 ** -(math.frexp(self._reach)[1] + 1))
+        frame = Frame(self.survey.origin, 2.0 ** -(math.frexp(self._reach)[1] + 1), self.survey.spread)
         for index, (block, own) in enumerate(zip(self.rows.blocks, labels, strict=True)):
             search = self._searches.get(index) or self.rows.distance.new_search(self.rows.path, block, frame)
             if index < self.rows.blocks.resident:

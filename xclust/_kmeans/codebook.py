@@ -12,6 +12,7 @@ from xclust._backends import (
     hand_back,
     move_like,
     namespace,
+    ordered_sum,
     pick,
     tiles,
     to_float64,
@@ -69,7 +70,7 @@ class Codebook(NamedTuple):
         with self.open(x, device) as (assigner, centers):
             rows, run = assigner.rows, assigner.nearest(centers)
             costs = run.costs_of()
-            total = rows.xp.sum(costs if weights is None else costs * move_like(weights, costs))
+            total = ordered_sum(costs if weights is None else costs * move_like(weights, costs))
             return deliver(run.labels_of(), x), float(total) * rows.distance.unit(rows.d)
 
     def transform(self, x: Array) -> Array:

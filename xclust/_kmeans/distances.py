@@ -5,7 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xclust._backends import Array, cityblock_distances, namespace, pick, put, tiles, to_float64
+from xclust._backends import (
+    Array,
+    cityblock_distances,
+    exact_sqrt,
+    namespace,
+    ordered_sum,
+    pick,
+    put,
+    tiles,
+    to_float64,
+)
 from xclust._checks import check_choice, first_true
 from xclust._data.block import Block
 from xclust._data.segments import Active
@@ -46,13 +56,13 @@ class Distance:
         if self.centered:
             refuse(xp.max(x, axis=1) == xp.min(x, axis=1), 0, "is constant", "drop it or use another metric")
             parts = (block.points(tile) for tile in tiles(x.shape[0], x.shape[1], x))
-            means = [namespace(part).mean(part, axis=1) for part in parts]
+            means = [ordered_sum(part + 0) / x.shape[1] for part in parts]
             block = replace(block, shift=namespace(means[0]).concat(means))
         if self.rule == Rule.UNIT_MEAN:
             row = to_float64(x[:1, :])
             squares = squared_distances_to(namespace(row).zeros_like(row[0, :]), block, path)
             refuse(squares < 1e-290, 0, "has zero length", "drop it or use another metric")
-            block = replace(block, factor=1 / namespace(squares).sqrt(squares))
+            block = replace(block, factor=1 / exact_sqrt(squares))
         return block
 
     def costs(self, points: Array, centers: Array) -> Array:

@@ -13,11 +13,12 @@ from xclust._checks import check_count, check_matrix
 from xclust._data.segments import Active
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.codebook import center_dtype, deliver
-from xclust._kmeans.lloyd import Observer, lloyd
+from xclust._kmeans.lloyd import lloyd
 from xclust._kmeans.options import Options, check_options
+from xclust._kmeans.progress import Observer
 from xclust._kmeans.refine import refine_centers
 from xclust._kmeans.result import KMeansResult, KMeansState
-from xclust._kmeans.rows import Rows, largest_entry, open_rows
+from xclust._kmeans.rows import Rows, column_sizes, open_rows
 from xclust._kmeans.run import Run
 from xclust._kmeans.seeding import plus_plus_starts, random_starts
 from xclust._shards import Shards
@@ -130,6 +131,9 @@ def fit_each(
     shards.require_same(shape | options.agreed_across_ranks())
     effort = sum(options.effort(k, x.shape[1]) for k in ks)
     job = {"effort": effort, "centers": (options.replicates, max(ks)), "weights": options.weights}
+    job["kernels"] = (
+        ("sums", "seeds") if isinstance(options.init, str) and options.init != "random" else ("sums",)
+    )
     with open_rows(x, options.distance, device=device, shards=shards, **job) as rows:
         if max(ks) > rows.counted_rows:
             kind = "rows" if rows.counted_rows == rows.total_rows else "rows of positive weight"
@@ -205,7 +209,7 @@ def _streams(shards: Shards, options: Options) -> list[np.random.Generator]:
 def _given_starts(rows: Rows, init: Array) -> Array:
     flat = rows.xp.reshape(move_like(to_float64(init), rows.like), (-1, rows.d))
     with rows.shards.together():
-        if largest_entry(flat, "init") > float(np.finfo(np.float32).max) and rows.single:
+        if column_sizes(flat, "init").max() > float(np.finfo(np.float32).max) and rows.single:
             raise ValueError(
                 "init has values beyond the range of float32, which the centres of x have; scale it down"
             )

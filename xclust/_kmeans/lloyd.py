@@ -1,44 +1,35 @@
 """Lloyd's iteration ("Least squares quantization in PCM", 1982), for all replicates at once."""
 
-from collections.abc import Callable
-
-import numpy as np
-
 from xclust._backends import Array
 from xclust._data.block import Block
-from xclust._data.segments import Active
+from xclust._kernels.state import Rule
 from xclust._kernels.update import Update, new_update
 from xclust._kernels.update.medians import Medians
 from xclust._kernels.update.portable import FloatSums
 from xclust._kmeans.assigners import Assigner
-from xclust._kmeans.repair import Repair
+from xclust._kmeans.progress import Observer, Progress
 from xclust._kmeans.run import Run
 from xclust._kmeans.survey import Survey
 
-Observer = Callable[[Run, Active], None]
+# Points of length 1 are rounded, so copies of one direction can trade clusters for ever, by squared shifts
+# this small.
+_ROUNDING_SHIFT = 1e-28
 
 
 def lloyd(
     assigner: Assigner, starts: Array, max_iter: int, tol: float, observe: Observer | None = None
 ) -> Run:
     """Iterate from `starts`, which become the centres. `observe` gets the replicates that just moved."""
-    rows, replicates = assigner.rows, starts.shape[0]
+    rows, (replicates, k, _) = assigner.rows, starts.shape
     run = Run(rows, starts, assigner.blank(replicates, many_passes=max_iter > 2))
-    update, repair = _new_update(assigner.survey, starts), Repair(run)
-    threshold = tol * assigner.survey.variance if tol else 0.0
-    stale = np.ones(replicates, dtype=bool)  # the centres have moved since the labels were found
-    active = Active(np.arange(replicates), starts)
-    for iteration in range(1, max_iter + 1):
+    update = _new_update(assigner.survey, starts)
+    rounding = k * _ROUNDING_SHIFT if rows.distance.rule == Rule.UNIT_MEAN else 0.0
+    progress = Progress(run, max_iter, max(rounding, tol and tol * assigner.survey.variance), observe)
+    while active := progress.next_active():
         assigner.assign(run.centers, active, run.labels, update)
-        shift = repair.total_shifts(active, update.recenter(run.centers, active, rows.shards.total))
-        done = shift <= threshold
-        run.n_iter[active.host], run.converged[active.host], stale[active.host] = iteration, done, shift > 0
-        if observe is not None:
-            observe(run, active)
-        if not (active := active.without(done)):
-            break
-    if stale.any():
-        assigner.assign(run.centers, Active(np.flatnonzero(stale), starts), run.labels)
+        progress.add(update.recenter(run.centers, active, rows.shards.total))
+    if stale := progress.stale():
+        assigner.assign(run.centers, stale, run.labels)
     return run
 
 

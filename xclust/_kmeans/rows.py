@@ -1,25 +1,40 @@
 """The data as k-means sees it: weighted points in blocks, and totals over the ranks that share them."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from xclust._backends import Array, extremes, guest, move_like, namespace, sum_by_label, to_float64, to_host
+from xclust._backends import (
+    Array,
+    extremes,
+    guest,
+    move_like,
+    namespace,
+    ordered_sum,
+    pick,
+    sum_by_label,
+    to_float64,
+    to_host,
+)
 from xclust._checks import check_finite, check_not_flushed
 from xclust._data.block import Block
 from xclust._data.residency import Blocks
 from xclust._data.source import Source
 from xclust._data.transfer import array_on
 from xclust._kernels.costs import costs_on
-from xclust._kernels.dispatch import Path, Size, choose_path, use_kernels, workspace
-from xclust._kernels.state import Rule
+from xclust._kernels.counts.portable import total_by_index
+from xclust._kernels.dispatch import Path, Patience, Size, choose_path, use_kernels, workspace
+from xclust._kernels.state import Rule, search_job
 from xclust._kmeans.distances import Distance
 from xclust._shards import Shards
 
 _LARGEST = 1e130  # sums of squares of anything larger, or of nothing larger than its inverse, leave float64
+_patience: defaultdict[tuple[str, ...], Patience] = defaultdict(Patience)
 
 
 @contextmanager
@@ -29,13 +44,15 @@ def open_rows(
     *,
     effort: float,
     centers: tuple[int, int] = (1, 1),
+    kernels: tuple[str, ...] = (),
     weights: Array = None,
     device: object = None,
     shards: Shards | None = None,
 ) -> Iterator["Rows"]:
     """Check the matrix `x` and yield it on the path that suits about `effort` operations for each row.
 
-    `centers` has the job's replicates and clusters, whose state needs room beside the rows.
+    `centers` has the job's replicates and clusters, whose state needs room beside the rows. `kernels` has
+    "sums" and "seeds" if it needs those besides a search.
     """
     shards = shards or Shards()
     counts = shards.gather(x.shape[0])
@@ -44,27 +61,30 @@ def open_rows(
     size: Size = "tiny" if work < 2e6 else "medium" if work < 1.5e9 else "large"
     with shards.together():
         target = array_on(device, x)
+    single = Source(x, x).single
+    others = (f"sums{32 if single else 64}" if name == "sums" else name for name in kernels)
+    jobs = search_job(single, centers[1], x.shape[1]), *others
     with nullcontext() if distance.has_sums else use_kernels("portable"):
-        path = choose_path(target, size, "kmeans32" if Source(x, x).single else "kmeans64")
+        path = choose_path(target, _patience[jobs].promoted(size), *jobs)
     if len(set(shards.gather(path))) > 1:
         path = "portable"  # the paths keep their sums in different forms
-    with workspace(target, path) as view:
+    with workspace(target, path) as view, _patience[jobs].counting(path == "portable" and distance.has_sums):
         source = Source(view if target is x else x, view)
         blocks = Blocks(source, centers, costs_on(path).adapt, whole=not distance.has_sums)
         rows = Rows(blocks, weights, distance, path, shards, counts)
         with shards.together(), guest(x):  # a fused path has read a view, in torch
-            check_not_flushed(x, rows.largest_value)
+            check_not_flushed(x, rows.columns.max())
         yield rows
 
 
-def largest_entry(matrix: Array, name: str, first_row: int = 0) -> float:
-    """The greatest magnitude in `matrix`. Raises if it is not finite, or too large to square."""
-    low, high = to_host(extremes(matrix)).astype(np.float64).tolist()
-    if not math.isfinite(low) or not math.isfinite(high):
+def column_sizes(matrix: Array, name: str, first_row: int = 0) -> np.ndarray:
+    """The greatest magnitude in each column. Raises if one is not finite, or too large to square."""
+    sizes = np.abs(to_host(extremes(matrix)).astype(np.float64)).max(axis=0)
+    if not math.isfinite(largest := sizes.max()):
         check_finite(matrix, name, first_row=first_row)
-    if max(-low, high) > _LARGEST:
+    if largest > _LARGEST:
         raise ValueError(f"{name} has values beyond {_LARGEST:g}, whose squares overflow; scale it down")
-    return max(-low, high)
+    return sizes
 
 
 class Rows:
@@ -84,7 +104,7 @@ class Rows:
         (self.n, self.d), self.single = source.shape, source.single
         self.first, self.total_rows = sum(counts[: shards.rank]), sum(counts)
         self.like = to_float64(namespace(target).empty(0, device=target.device))  # where all state lives
-        self.xp, self.largest_value = namespace(self.like), 0.0
+        self.xp, self.columns = namespace(self.like), np.zeros(self.d)
         self._weigh(weights)
         with shards.together():
             if not distance.has_sums and source.travels and blocks.resident < len(blocks.slices):
@@ -93,21 +113,23 @@ class Rows:
                     "leave out device="
                 )
             blocks.load(self._prepare)
-        largest = max(shards.gather(self.largest_value))
+        self.columns = reduce(np.maximum, shards.gather(self.columns))  # `column_sizes` over all ranks
+        largest = float(self.columns.max())
         if 0 < largest < 1 / _LARGEST:
             raise ValueError(f"x has no value above {1 / _LARGEST:g}, so its squares vanish; scale it up")
         self.largest = 1.0 if distance.rule == Rule.UNIT_MEAN else largest or 1.0  # entry of any point
 
     def _prepare(self, x: Array, piece: slice) -> Block:
-        largest = largest_entry(x, "x", piece.start)
-        check_not_flushed(x, largest)
-        self.largest_value = max(self.largest_value, largest)
+        sizes = column_sizes(x, "x", piece.start)
+        check_not_flushed(x, sizes.max())
+        self.columns = np.maximum(self.columns, sizes)
         block = self.distance.read(x, self.path, "x", piece.start)
         return replace(block, weights=None if self.weights is None else self.weights[piece])
 
     def _weigh(self, weights: Array) -> None:
         """Keep the weights scaled, exactly, to at most 1."""
-        self.weights, self.weight_unit, self.lightest, self.counted_rows = None, 1.0, 1.0, self.total_rows
+        self.weights: Array = None
+        self.weight_unit, self.lightest, self.counted_rows = 1.0, 1.0, self.total_rows
         if weights is None:
             return
         weights = move_like(to_float64(weights), self.like)
@@ -139,32 +161,43 @@ class Rows:
         """The inertia that a weighted cost of 1 stands for."""
         return self.weight_unit * self.distance.unit(self.d)
 
+    def total_cost(self, costs: Array) -> float:
+        """The weighted sum of the rows' `costs`, over all ranks."""
+        return float(self.shards.total(ordered_sum(self.weighted(costs)[None, :] + 0))[0])
+
     def inertia(self, costs: Array) -> float:
-        """The inertia of the rows' `costs`, over all ranks."""
-        total = self.shards.total(self.xp.sum(self.weighted(costs)[None, :], axis=1))
-        return float(total[0]) * self.inertia_unit
+        return self.total_cost(costs) * self.inertia_unit
 
     def cluster_totals(self, labels: Array, costs: Array, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each cluster's number of rows and weighted cost, over all ranks and on the host."""
-        terms = self.xp.stack([self.xp.ones_like(costs), self.weighted(costs)], axis=1)
-        totals = to_host(self.shards.total(sum_by_label(terms, labels, k)))
-        return totals[:, 0].astype(np.int64), totals[:, 1]
+        sizes = self.xp.astype(total_by_index(labels, k), self.xp.float64)
+        totals = self.xp.stack([sizes, sum_by_label(self.weighted(costs)[:, None], labels, k)[:, 0]])
+        sizes, totals = to_host(self.shards.total(totals))
+        return sizes.astype(np.int64), totals
 
-    def collect(self, indices: np.ndarray) -> Array:
-        """The points at this rank's ascending row `indices`, with every other rank's, in rank order."""
-        counts = self.shards.gather(len(indices))
-        parts = list(self.blocks.points(indices, self.like))
-        if len(parts) == 1 and self.shards.size == 1:
-            return parts[0]
-        others = (sum(counts[: self.shards.rank]), sum(counts[self.shards.rank + 1 :]))
-        before, after = (
-            self.xp.zeros((count, self.d), dtype=self.xp.float64, device=self.like.device) for count in others
+    def collect(
+        self, indices: np.ndarray, convert: Callable[[Array], Array] = lambda points: points
+    ) -> Array:
+        """The points at this rank's ascending row `indices`, with every other rank's, in rank order.
+
+        They pass through `convert` a tile at a time, so that only its results are held.
+        """
+        counts, found = (
+            self.shards.gather(len(indices)),
+            self.xp.zeros((0, self.d), dtype=self.like.dtype, device=self.like.device),
         )
-        return self.shards.total(self.xp.concat([before, *parts, after]))
+        found = self.xp.zeros((sum(counts), self.d), dtype=convert(found).dtype, device=self.like.device)
+        start = sum(counts[: self.shards.rank])
+        for points in self.blocks.points(indices, self.like):
+            found[start : start + points.shape[0], :] = convert(points)
+            start += points.shape[0]
+        return self.shards.total(found)
 
     def fetch(self, indices: np.ndarray) -> Array:
-        """The points at ascending `indices` that count rows across all ranks."""
-        return self.collect(indices[(indices >= self.first) & (indices < self.first + self.n)] - self.first)
+        """The points at `indices`, of any shape and order, that count rows across all ranks."""
+        distinct, places = np.unique(indices, return_inverse=True)
+        own = distinct[(distinct >= self.first) & (distinct < self.first + self.n)] - self.first
+        return self.xp.reshape(pick(self.collect(own), places.ravel()), (*indices.shape, self.d))
 
     def rounded(self, centers: Array) -> Array:
         """A float64 copy of `centers` with the precision of the result."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xclust._backends import Array, to_host
+from xclust._backends import Array, ordered_sum, to_host
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.state import Assignment
@@ -38,5 +38,5 @@ class Run:
         xp = self.rows.xp
         totals = xp.zeros(len(active), dtype=xp.float64, device=self.centers.device)
         for block, costs in self._costs(active):
-            totals += xp.sum(costs if block.weights is None else costs * block.weights, axis=1)
+            totals += ordered_sum(costs if block.weights is None else costs * block.weights)
         return to_host(self.rows.shards.total(totals)) * self.rows.inertia_unit

@@ -82,7 +82,9 @@ class ClusteringScores(ExactMetric):
         if not self.queue:
             return
         device = self.queue[-1].device
-        batch = _cell_rows(tabulate(*torch.cat([queued.to(device) for queued in self.queue], dim=1)))
+        batch = _cell_rows(
+            tabulate(*torch.cat([queued.to(device) for queued in self.queue], dim=1), stay=True)
+        )
         self.cells, self.queue, self._queued_rows = [*self.cells, batch.to(self.device)], [], 0
         self._merge_cells()
 

@@ -84,3 +84,16 @@ def test_both_portable_methods_agree_with_a_naive_loop(backend, tiny, metric, mo
     labels, centers, _, _ = naive_lloyd(x, x[:4], metric, weights)
     np.testing.assert_array_equal(backend.to_numpy(result.labels), labels)
     np.testing.assert_allclose(backend.to_numpy(result.centers), centers, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["bytes", "too coarse for bytes", "huge values"])
+def test_many_centres_follow_the_naive_loop_while_most_rows_are_skipped(backend, kind):
+    if "numba" not in backend.needs:
+        pytest.skip("concerns the CPU's search in blocks")
+    x = mixture(4000, 67, 60, spread=0.5)
+    x[::2, 0] += 300 * (kind == "too coarse for bytes")
+    x[::100, 3] += 1e20 * (kind == "huge values")
+    result = xclust.kmeans(backend.asarray(x), 203, init=x[:203], tol=0)
+    labels, _, _, n_iter = naive_lloyd(x, x[:203])
+    np.testing.assert_array_equal(backend.to_numpy(result.labels), labels)
+    assert result.n_iter == n_iter

@@ -43,7 +43,11 @@ def assert_matches_direct_differences(backend, x, labels, metric):
     ],
 )
 def test_clusters_across_tile_edges(backend, layout, metric, dtype, d):
-    assert_matches_direct_differences(backend, *rows_in_clusters(LAYOUTS[layout], d, dtype), metric)
+    sizes = [
+        min(size, backend.size(size, rehearsal=270))
+        for size in LAYOUTS[layout][: backend.size(300, rehearsal=90)]
+    ]  # still three tiles
+    assert_matches_direct_differences(backend, *rows_in_clusters(sizes, d, dtype), metric)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -75,3 +79,11 @@ def test_same_bits_again_and_with_any_number_of_threads(backend, monkeypatch):
     first = backend.to_numpy(metrics.silhouette_samples(rows, labels))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     np.testing.assert_array_equal(backend.to_numpy(metrics.silhouette_samples(rows, labels)), first)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_huge_value_in_many_rows_of_one_column(backend, dtype):
+    x, labels = rows_in_clusters([backend.size(300, rehearsal=70)] * 2, 32, dtype)
+    x[::3, 5] = -9999
+    x[3] = x[0] + 1e-4
+    assert_matches_direct_differences(backend, x, labels, "euclidean")

@@ -264,3 +264,11 @@ def test_sparse_matrix_and_given_contingency(backend):
 def test_bad_options(function, options, message):
     with pytest.raises(ValueError, match=message):
         function([1, 1], [0, 1], **options)
+
+
+def test_a_table_whose_total_overflows_is_refused():
+    with pytest.raises(ValueError, match=r"fewer than 2\*\*62 rows"):
+        metrics.mutual_info_score(None, None, contingency=[[2**62, 0], [0, 2**62]])
+    assert metrics.mutual_info_score(None, None, contingency=[[2**60, 0], [0, 2**60]]) == pytest.approx(
+        np.log(2)
+    )

@@ -102,3 +102,17 @@ def test_minus_one_is_not_used_where_it_could_mislead(classes):
 @pytest.mark.parametrize("dtype", ["uint8", "uint64", "float32"])
 def test_minus_one_does_not_wrap_around(dtype):
     assert xclust.match_labels(np.array([0, 255], dtype), ["x", "y"]).apply(["y", "z"]).tolist() == [255, -1]
+
+
+@pytest.mark.parametrize(("classes", "clusters"), [(1500, 1500), (1100, 2000), (2000, 1100)])
+def test_the_auction_agrees_with_the_dense_solver(classes, clusters, monkeypatch):
+    pytest.importorskip("numba")
+    monkeypatch.setattr("xclust._kernels.matching._AUCTIONED_EDGES", 0)
+    true, pred = labellings(0, 6000, classes, clusters, 0)
+    table = contingency_matrix(true, pred)
+    iou = table / (table.sum(axis=1, keepdims=True) + table.sum(axis=0) - table)
+    best = linear_sum_assignment(table * (classes + 1) + iou, maximize=True)
+    monkeypatch.setattr("xclust._kernels.matching.portable.heaviest_matching", None)
+    assert xclust.metrics.matched_iou_score(true, pred) == pytest.approx(
+        iou[best].sum() / len(table), rel=1e-9
+    )

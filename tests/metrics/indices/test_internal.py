@@ -227,6 +227,7 @@ def load(data_file, name):
 @pytest.mark.parametrize(
     "name", ["iris", "mnist3000", "s1", "a3", "unbalance", "mnist_t10k", "banking77_minilm", "birch1"]
 )
+@pytest.mark.large
 def test_real_data(backend, data_file, reference, name):
     expected = reference["internal_on_true_labels"][name]
     fastest_on_cpu = backend.library == "numpy" and backend.kernels == "fused"

@@ -8,6 +8,7 @@ enum { RESIDENT = 3, MOST_COPIES = 8192, LAST_PLACE = 1 << 29 };
 
 enum { THREAD, PROGRAM_X, PROGRAM_Y, PROGRAM_Z, LANE }; /* the first registers, as in ptx.py */
 
+u64 instructions; /* by warp, in the last launch */
 static int line;
 static jmp_buf trap;
 
@@ -37,7 +38,7 @@ static void advance(Warp *w, const Instruction *code, int steps) {
     for (;; pc++) {
       const Instruction *i = code + pc;
       u32 mask = here;
-      line = i->line, steps--;
+      line = i->line, steps--, instructions++;
       if (i->guard >= 0) ALL mask &= ~((u32)((w->r[i->guard][l].u8 & 1) == i->negated) << l);
       if ((i->kind == WHOLE_WARP || i->kind == BARRIER) && here != w->live) fail("divergent warp", here);
       if (i->kind <= WHOLE_WARP && mask) i->run(w, mask, i->operands);
@@ -98,6 +99,7 @@ static void run_grid(Warp *all, const CUlaunchConfig *c, const Instruction *code
 int execute(const CUlaunchConfig *c, const Instruction *code, const u64 *initial, int registers,
             const u32 *order, int programs, u64 *extents, int extent_count) {
   int warps = c->blockDimX / 32, total = RESIDENT * warps, failed;
+  instructions = 0;
   ranges = extents, range_count = extent_count, shared_size = c->sharedMemBytes;
   Warp *all = calloc(total, sizeof(Warp));
   for (int i = 0; i < total; i++) {

@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._backends import working_float
+from xclust._backends.standard import IN_TURN
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.cache import exact_kernel, lean_kernel
 from xclust._kernels.runtime.threads import run_ranges
+
+_TIE = 1e-11  # relative: rough distances this close may be in the wrong order, for up to 10**5 columns
 
 
 class Points(NamedTuple):
@@ -29,38 +32,89 @@ def points_of(block: Block) -> Points:
     return Points(*map(read_only, (block.x, block.weights, block.shift, block.factor)))
 
 
-@lean_kernel
+@exact_kernel
 def shift_and_factor(points: Points, row: int) -> tuple[float, float]:
     return points.shift[row] if len(points.shift) else 0.0, points.factor[row] if len(points.factor) else 1.0
 
 
 @lean_kernel
-def squared_distance(points: Points, row: int, center: np.ndarray) -> float:
+def rough_distance(points: Points, row: int, center: np.ndarray) -> float:
+    """The squared distance, summed in whatever order is fastest."""
     shift, factor = shift_and_factor(points, row)
     values, total = points.x[row], 0.0
     for column in range(len(center)):
-        difference = (values[column] - shift) * factor - center[column]
+        difference = point_entry(values[column], shift, factor) - center[column]
         total += difference * difference
     return total
 
 
-@lean_kernel
+@exact_kernel
+def point_entry(value: float, shift: float, factor: float) -> float:
+    return (value - shift) * factor
+
+
+@exact_kernel
+def ordered_sum_of(scratch: np.ndarray, width: int) -> float:
+    """`Backend.ordered_sum` of the first `width` entries."""
+    while width > IN_TURN:
+        half = width // 2
+        near, far = scratch[:half], scratch[width - half : width]
+        for column in range(half):
+            near[column] += far[column]
+        width -= half
+    total = 0.0
+    for column in range(width):
+        total += scratch[column]
+    return total
+
+
+@exact_kernel
+def squared_distance(points: Points, row: int, center: np.ndarray, scratch: np.ndarray) -> float:
+    """With the bits of the portable path. `scratch` has room for a row."""
+    shift, factor = shift_and_factor(points, row)
+    values, d = points.x[row], len(center)
+    if d <= IN_TURN:
+        total = 0.0
+        for column in range(d):
+            total += (point_entry(values[column], shift, factor) - center[column]) ** 2
+        return total
+    half = d // 2  # the first halving, without storing both halves
+    far, far_center = values[d - half :], center[d - half :]
+    for column in range(half):
+        near_part = point_entry(values[column], shift, factor) - center[column]
+        far_part = point_entry(far[column], shift, factor) - far_center[column]
+        scratch[column] = near_part * near_part + far_part * far_part
+    scratch[half] = (point_entry(values[half], shift, factor) - center[half]) ** 2
+    return ordered_sum_of(scratch, d - half)
+
+
+@exact_kernel
+def nearer_of(
+    points: Points, row: int, centers: np.ndarray, cluster: int, holder: int, held: float, scratch: np.ndarray
+) -> tuple[int, float]:
+    """Which centre the portable path prefers, and its rough distance. `held` is that of `holder`."""
+    distance = rough_distance(points, row, centers[cluster])
+    wins = distance < held
+    if held * (1 - _TIE) <= distance <= held * (1 + _TIE):
+        own = other = 0.0
+        for each in (holder, cluster):  # a loop, so that the distance is compiled in once
+            other, own = own, squared_distance(points, row, centers[each], scratch)
+        wins = own < other or (own == other and cluster < holder)
+    return (cluster, distance) if wins else (holder, held)
+
+
+@exact_kernel
 def _fill_costs(
-    points: Points,
-    centers: np.ndarray,
-    labels: np.ndarray,
-    replicates: np.ndarray,
-    costs: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
+    points: Points, centers: np.ndarray, labels: np.ndarray, replicates: np.ndarray, costs: np.ndarray,
+    scratch: np.ndarray, start: int, stop: int,
+) -> None:  # fmt: skip
     """Without `labels`, every row takes the first centre."""
     step = max(1, 8192 // centers.shape[2])  # rows that stay in the cache from one replicate to the next
     for base in range(start, stop, step):
         for position, replicate in enumerate(replicates):
             for row in range(base, min(base + step, stop)):
                 center = centers[replicate, labels[replicate, row] if len(labels) else 0]
-                costs[position, row] = squared_distance(points, row, center)
+                costs[position, row] = squared_distance(points, row, center, scratch)
 
 
 def row_costs(block: Block, centers: np.ndarray, labels: np.ndarray | None, active: Active) -> np.ndarray:
@@ -68,7 +122,9 @@ def row_costs(block: Block, centers: np.ndarray, labels: np.ndarray | None, acti
     costs = np.empty((len(active), n))
     known = np.empty((0, 0), np.int32) if labels is None else labels
     shared = (points, np.require(centers, requirements=("C", "W")), known, active.host, costs)
-    run_ranges(lambda start, stop: _fill_costs(*shared, start, stop), n, costs.size * (d / 2 + 10))
+    run_ranges(
+        lambda start, stop: _fill_costs(*shared, np.empty(d), start, stop), n, costs.size * (d / 2 + 10)
+    )
     return costs
 
 

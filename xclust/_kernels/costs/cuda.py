@@ -105,9 +105,13 @@ def _try_costs(block: Block, centers: torch.Tensor, labels: torch.Tensor | None,
     block, active = block.head(TRIAL_ROWS), Active(active.host[:TRIAL_REPLICATES], centers)
     arguments = block, centers, None if labels is None else labels[:, :TRIAL_ROWS].contiguous(), active
     found, expected = _fused_costs(*arguments), portable.row_costs(*arguments)
-    # The kernel may fuse a point's scaling with its subtraction, which shows where the two nearly cancel.
+    require_agreement("fill_costs", same_costs(block, found, expected))
+
+
+def same_costs(block: Block, found: torch.Tensor, expected: torch.Tensor) -> bool:
+    # A kernel may fuse a point's scaling with its subtraction, which shows where the two nearly cancel.
     noise = 0 if block.factor is None else 1e-14
-    require_agreement("fill_costs", torch.allclose(found.sqrt(), expected.sqrt(), rtol=1e-11, atol=noise))
+    return bool(torch.allclose(found.sqrt(), expected.sqrt(), rtol=1e-11, atol=noise))
 
 
 def row_costs(

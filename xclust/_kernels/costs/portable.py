@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from xclust._backends import Array, namespace, pick, small_tiles, squared_lengths
+from xclust._backends import Array, namespace, pick, small_tiles, sum_of_squares
 from xclust._data.block import Block
 from xclust._data.segments import Active
 
@@ -29,7 +29,7 @@ def labelled_costs(
     return costs
 
 
-row_costs = partial(labelled_costs, squared_lengths)
+row_costs = partial(labelled_costs, sum_of_squares)
 cityblock_costs = partial(labelled_costs, lambda apart: namespace(apart).sum(abs(apart), axis=-1))
 
 

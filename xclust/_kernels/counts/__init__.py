@@ -13,7 +13,8 @@ def integer_range(vector: Array) -> range:
         return range(0)
     job = f"range-{_type_name(vector)}"
     if on_host(vector) and _size(vector) != "tiny" and choose_path(vector, _size(vector), job) == "numba":
-        return implementation(__name__, "numba").integer_range(to_host(vector), job)
+        with workspace(vector, "numba") as view:
+            return implementation(__name__, "numba").integer_range(view, job)
     # On a CPU the second extreme is found while a tile is still in the cache.
     pieces = [vector[tile] for tile in tiles(vector.shape[0], 4, vector)] if on_host(vector) else [vector]
     found = np.concatenate([to_host(extremes(piece)) for piece in pieces])

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import triton.language as tl
 
+from xclust._backends import move_like
 from xclust._data.residency import TRIAL_ROWS
 from xclust._kernels.counts import portable
 from xclust._kernels.dispatch import passes_first_use, require_agreement
@@ -31,7 +33,7 @@ def _count(first: Any, second: Any, rows: range, columns: range) -> Any:
     n, size = first.shape[0], len(rows) * len(columns)
     copies = max(1, min(_SPREAD_CELLS // size, _MOST_COPIES))
     tables = torch.zeros((copies, len(rows), len(columns)), dtype=torch.int64, device=first.device)
-    corner = torch.tensor([rows.start, columns.start], dtype=torch.int64, device=first.device)
+    corner = move_like(np.array([rows.start, columns.start], np.int64), first)
     arguments = first.contiguous(), second.contiguous(), corner, tables, n, len(columns), size, copies
     add_pairs((ceil_div(n, BLOCK),), *arguments, BLOCK=BLOCK)
     return tables.sum(dim=0) if copies > 1 else tables[0]

@@ -23,9 +23,9 @@ class Nearest(Protocol):
 def new_search(path: Path, block: Block, frame: Frame) -> Nearest:
     """The search by squared Euclidean distance."""
     if path == "numba":
-        from xclust._kernels.nearest.cpu import PanelSearch
+        from xclust._kernels.nearest.cpu import CpuSearch
 
-        return PanelSearch(block, frame)
+        return CpuSearch(block, frame)
     if path == "triton":
         from xclust._kernels.nearest.cuda_trial import CheckedSearch
 

@@ -1,4 +1,4 @@
-"""Rows and centres as int16, whose products are exact and twice as fast as float32's.
+"""Rows and centres as int16 or bytes, whose products are exact, and two or four times as fast as float32's.
 
 Each vector v is stored as `step * codes`, with a step of its own that uses the whole range. Its rounding
 error e is measured. For any ratio r, the product of two vectors is then off by at most the sum of their
@@ -12,19 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._kernels.costs.cpu import Points, shift_and_factor
+from xclust._kernels.costs.cpu import Points, point_entry, shift_and_factor
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import aligned_zeros
 
 _LENGTH = 32766.0  # of a vector of codes: no entry leaves int16, and no product int32
 _FLOAT32_STEPS = 1e-6  # covers the float32 arithmetic from a product to a bound
 _UNDERFLOW = 1e-30
+_BYTE_ERROR = 0.008  # r for bytes: that of normal entries, whose largest is 3.5 times their usual size
 
 
 class Coded(NamedTuple):
     """Vectors in the frame's coordinates."""
 
-    pairs: np.ndarray  # int32, each holding two codes
+    pairs: np.ndarray  # int32, each holding two codes, or four bytes
     step: np.ndarray
     low: np.ndarray  # |v|² / 2 less the margin
     slack: np.ndarray  # twice the margin
@@ -74,9 +75,41 @@ def encode_rows(
         shift, factor = shift_and_factor(points, row)
         values, square = points.x[row], 0.0
         for column in range(len(vector)):
-            vector[column] = (values[column] - shift) * factor - origin[column]
+            vector[column] = point_entry(values[column], shift, factor) - origin[column]
             square += vector[column] * vector[column]
         _encode(vector, square, scale, coded, codes, row)
+
+
+@lean_kernel
+def encode_bytes(
+    points: Points, origin: np.ndarray, scale: float, coded: Coded, codes: np.ndarray, offset: int,
+    vector: np.ndarray, start: int, stop: int,
+) -> None:  # fmt: skip
+    """As `encode_rows`, in bytes from -127 to 127 plus `offset`. Here |v| counts the error too."""
+    bits = vector.view(
+        np.int64
+    )  # magnitudes are in the same order as their bits, whose maximum takes vectors
+    for row in range(start, stop):
+        shift, factor = shift_and_factor(points, row)
+        values, out, square, error, top = points.x[row], codes[row], 0.0, 0.0, 0
+        for column in range(len(vector)):
+            vector[column] = (point_entry(values[column], shift, factor) - origin[column]) * scale
+            square += vector[column] * vector[column]
+        for column in range(len(vector)):
+            top = max(top, bits[column] & 0x7FFFFFFFFFFFFFFF)
+        step = max(np.int64(top).view(np.float64), _UNDERFLOW) / 127
+        per_step = 1 / step
+        for column in range(len(vector)):
+            exact = vector[column] * per_step
+            rounded = np.rint(exact)
+            out[column] = np.int32(rounded) + offset
+            error += (exact - rounded) * (exact - rounded)
+        error *= step * step
+        reach = math.sqrt(square) + math.sqrt(error)
+        margin = (
+            (_BYTE_ERROR * reach * reach + error / _BYTE_ERROR) / 2 + square * _FLOAT32_STEPS + _UNDERFLOW
+        )
+        coded.step[row], coded.low[row], coded.slack[row] = step, square / 2 - margin, 2 * margin
 
 
 @lean_kernel

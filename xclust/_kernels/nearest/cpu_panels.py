@@ -10,14 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._kernels.costs.cpu import Points, squared_distance
+from xclust._kernels.costs.cpu import Points, nearer_of, rough_distance
 from xclust._kernels.nearest.cpu_codes import Coded
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, add_pair_products, load, repeat, store
 
 CENTERS_AT_ONCE = 4
-_ALL_LANES = (1 << LANES) - 1
+_STRETCH_BYTES = (
+    1 << 17
+)  # of rows, which stay in the second cache while each replicate's centres have the first
 
 
 class Bounds(NamedTuple):
@@ -31,28 +33,35 @@ class Bounds(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    panel: np.ndarray  # (pairs, lanes)
+    panels: np.ndarray  # (panels, pairs, lanes): those of one stretch of rows
+    packed: np.ndarray  # which of them are filled
     scores: np.ndarray  # (padded k, lanes), infinite where not computed
     live: np.ndarray  # the centres that have scores
     masks: np.ndarray  # for each of those, the lanes that need one
     best: np.ndarray
     label: np.ndarray
+    row: np.ndarray
 
 
 def new_scratch(pairs: int, padded_k: int) -> Scratch:
+    stretch = max(1, _STRETCH_BYTES // (4 * LANES * pairs))
     return Scratch(
-        lanes.aligned_zeros((pairs, LANES), np.int32),
+        lanes.aligned_zeros((stretch, pairs, LANES), np.int32),
+        np.empty(stretch, bool),
         lanes.aligned_zeros((padded_k, LANES), np.float32),
         np.empty(padded_k, np.int64),
         np.empty(padded_k, np.int64),
         np.empty(LANES, np.float32),
         np.empty(LANES, np.int32),
+        np.empty(2 * pairs),
     )
 
 
 @lean_kernel
-def _score_all(rows: Coded, base: int, centers: Coded, first: int, scratch: Scratch) -> None:
-    width, pairs, panel = centers.pairs.shape[1], centers.pairs, scratch.panel
+def _score_all(
+    rows: Coded, base: int, panel: np.ndarray, centers: Coded, first: int, scratch: Scratch
+) -> None:
+    width, pairs = centers.pairs.shape[1], centers.pairs
     steps = lanes.subtract(lanes.floats(0.0), load(rows.step, base))
     cluster, padded_k = 0, len(scratch.scores)
     while cluster < padded_k:
@@ -92,11 +101,17 @@ def _store_scores(
 
 @lean_kernel
 def _score_one(rows: Coded, row: int, centers: Coded, center: int) -> float:
-    width, products = rows.pairs.shape[1], lanes.ints(0)
-    for pair in range(0, width, LANES):
-        products = add_pair_products(
-            products, load(rows.pairs, row * width + pair), load(centers.pairs, center * width + pair)
-        )
+    width = rows.pairs.shape[1]
+    own, other, whole = row * width, center * width, width - width % (4 * LANES)
+    a = b = c = d = lanes.ints(0)  # one sum would wait for its own last addition
+    for pair in range(0, whole, 4 * LANES):
+        a = add_pair_products(a, load(rows.pairs, own + pair), load(centers.pairs, other + pair))
+        b = add_pair_products(b, load(rows.pairs, own + pair + 16), load(centers.pairs, other + pair + 16))
+        c = add_pair_products(c, load(rows.pairs, own + pair + 32), load(centers.pairs, other + pair + 32))
+        d = add_pair_products(d, load(rows.pairs, own + pair + 48), load(centers.pairs, other + pair + 48))
+    for pair in range(whole, width, LANES):
+        a = add_pair_products(a, load(rows.pairs, own + pair), load(centers.pairs, other + pair))
+    products = lanes.add_ints(lanes.add_ints(a, b), lanes.add_ints(c, d))
     return centers.low[center] - np.float32(lanes.total(products)) * centers.step[center] * rows.step[row]
 
 
@@ -138,6 +153,7 @@ def _score_open_pairs(
     upper, width = bounds.upper[replicate], rows.pairs.shape[1]
     for row in range(base, min(base + LANES, len(labels))):
         upper[row] = (upper[row] + bounds.drift[0, replicate, labels[row]]) * (1 + 2e-7)
+    _revive(bounds.lower.shape[2], scratch)
     live, open_rows, pairs = _shortlist(bounds, replicate, base, bounds.lower.shape[2], scratch)
     # In cycles, roughly: about 70% of the pairs survive the tightening, and a lone score wastes lanes.
     if (0.7 * pairs + lanes.count_lanes(open_rows)) * (width / 6 + 25) > len(scratch.scores) * (width + 30):
@@ -191,19 +207,20 @@ def _list_own_centers(labels: np.ndarray, base: int, mask: int, live: int, scrat
 
 
 @lean_kernel
-def _rank(live: int, slack: float, scratch: Scratch) -> int:
-    """Note each lane's best score and centre. Returns the lanes whose runner-up is within `slack` of it."""
-    best = second = lanes.floats(np.inf)
+def _rank(live: int, row_slack: float, centers: Coded, first: int, scratch: Scratch) -> int:
+    """Note each lane's best score and centre. Returns the lanes whose runner-up is within the slacks."""
+    best = second = slack = lanes.floats(np.inf)
     label = lanes.ints(0)
     for position in range(live):
         cluster = scratch.live[position]
         score = load(scratch.scores, cluster * LANES)
         label = lanes.ints_where_less(score, best, lanes.ints(cluster), label)
+        slack = lanes.floats_where_less(score, best, repeat(centers.slack, first + cluster), slack)
         second = lanes.minimum(second, lanes.maximum(best, score))
         best = lanes.minimum(best, score)
     store(scratch.best, 0, best)
     store(scratch.label, 0, label)
-    return lanes.mask_at_most(second, lanes.add(best, slack))
+    return lanes.mask_at_most(second, lanes.add(best, lanes.add(row_slack, slack)))
 
 
 @lean_kernel
@@ -215,10 +232,8 @@ def _settle(points: Points, row: int, exact: np.ndarray, limit: float, live: int
         cluster = scratch.live[position]
         if scratch.scores[cluster, lane] <= limit and cluster != scratch.label[lane]:
             if least < 0:
-                least = squared_distance(points, row, exact[winner])
-            distance = squared_distance(points, row, exact[cluster])
-            if distance < least or (distance == least and cluster < winner):
-                winner, least = cluster, distance
+                least = rough_distance(points, row, exact[winner])
+            winner, least = nearer_of(points, row, exact, cluster, winner, least, scratch.row)
     return int(winner)
 
 
@@ -259,69 +274,57 @@ def _record(
 
 
 @lean_kernel
+def _decide(
+    points: Points, rows: Coded, base: int, exact: np.ndarray, centers: Coded, first: int, scored: int,
+    live: int, labels: np.ndarray, scratch: Scratch,
+) -> None:  # fmt: skip
+    """Label the `scored` lanes by the scores of the live centres."""
+    doubts = scored & _rank(live, load(rows.slack, base), centers, first, scratch)
+    while doubts:
+        lane = lanes.first_lane(doubts)
+        doubts &= doubts - 1
+        limit = scratch.best[lane] + rows.slack[base + lane] + centers.slack[first + scratch.label[lane]]
+        scratch.label[lane] = _settle(points, base + lane, exact, limit, live, scratch)
+    while scored:
+        lane = lanes.first_lane(scored)
+        scored &= scored - 1
+        labels[base + lane] = scratch.label[lane]
+
+
+@lean_kernel
 def search_panels(
-    points: Points,
-    rows: Coded,
-    exact: np.ndarray,
-    centers: Coded,
-    widest_slack: np.ndarray,
-    replicates: np.ndarray,
-    current: np.ndarray,
-    previous: np.ndarray,
-    bounds: Bounds,
-    scratch: Scratch,
-    start: int,
-    stop: int,
-) -> None:
+    points: Points, rows: Coded, exact: np.ndarray, centers: Coded, replicates: np.ndarray,
+    current: np.ndarray, previous: np.ndarray, bounds: Bounds, scratch: Scratch, start: int, stop: int,
+) -> None:  # fmt: skip
     """Label the rows of panels `start` to `stop`. `exact` has the centres, and `centers` their codes."""
     n, k, bounded = current.shape[1], exact.shape[1], len(bounds.upper) > 0
-    _revive(k, scratch)
-    for base in range(start * LANES, stop * LANES, LANES):
-        count, packed = min(LANES, n - base), False
+    for stretch in range(start, stop, len(scratch.packed)):
+        end = min(stop, stretch + len(scratch.packed))
+        for slot in range(end - stretch):
+            scratch.packed[slot] = False
         for replicate in replicates:
-            labels, first = current[replicate], replicate * len(scratch.scores)
-            if count == LANES:
-                store(previous, replicate * n + base, load(labels, base))
-            else:
-                for row in range(base, n):
-                    previous[replicate, row] = labels[row]
-            live, scored = -1, 0
-            if bounded and labels[base] >= 0:
-                live, scored = _score_open_pairs(
-                    rows, base, centers, first, labels, bounds, replicate, scratch
-                )
-            if live < 0:
-                if not packed:
-                    _pack(rows.pairs, base, scratch.panel)
-                    packed = True
-                _score_all(rows, base, centers, first, scratch)
-                live, scored = k, (1 << count) - 1
-                if bounded:
-                    _revive(k, scratch)
-            if scored:
-                doubts = scored & _rank(
-                    live, lanes.add(load(rows.slack, base), repeat(widest_slack, replicate)), scratch
-                )
-                while doubts:
-                    lane = lanes.first_lane(doubts)
-                    doubts &= doubts - 1
-                    limit = (
-                        scratch.best[lane]
-                        + rows.slack[base + lane]
-                        + centers.slack[first + scratch.label[lane]]
+            labels, before, first = current[replicate], previous[replicate], replicate * len(scratch.scores)
+            for row in range(stretch * LANES, min(n, end * LANES)):
+                before[np.uint64(row)] = labels[np.uint64(row)]
+            for slot in range(end - stretch):
+                base, live, scored = (stretch + slot) * LANES, -1, 0
+                if bounded and labels[base] >= 0:
+                    live, scored = _score_open_pairs(
+                        rows, base, centers, first, labels, bounds, replicate, scratch
                     )
-                    scratch.label[lane] = _settle(points, base + lane, exact[replicate], limit, live, scratch)
-                if scored == _ALL_LANES:
-                    store(labels, base, load(scratch.label, 0))
-                else:
-                    for lane in range(count):
-                        labels[base + lane] = (
-                            scratch.label[lane] if scored >> lane & 1 else labels[base + lane]
-                        )
-                if bounded:
+                if live < 0:
+                    if not scratch.packed[slot]:
+                        pack_panel(rows.pairs, base, scratch.panels[slot])
+                        scratch.packed[slot] = True
+                    _score_all(rows, base, scratch.panels[slot], centers, first, scratch)
+                    _revive(k, scratch)
+                    live, scored = k, (1 << min(LANES, n - base)) - 1
+                if scored:
+                    _decide(
+                        points, rows, base, exact[replicate], centers, first, scored, live, labels, scratch
+                    )
+                if scored and bounded:
                     _record(rows, base, centers, first, scored, live, bounds, replicate, scratch)
-            if bounded:
-                _revive(k, scratch)
 
 
 @lean_kernel
@@ -331,7 +334,7 @@ def _revive(k: int, scratch: Scratch) -> None:
 
 
 @lean_kernel
-def _pack(pairs: np.ndarray, base: int, panel: np.ndarray) -> None:
+def pack_panel(pairs: np.ndarray, base: int, panel: np.ndarray) -> None:
     for pair in range(len(panel)):
         for lane in range(LANES):
             panel[pair, lane] = pairs[np.uint64(base + lane), pair]

@@ -1,6 +1,5 @@
 """Nearest centres on a GPU: a float16 screen on the tensor cores, then float64 for the rows in doubt."""
 
-import math
 from typing import Any, NamedTuple
 
 import torch
@@ -10,16 +9,17 @@ from triton.language import constexpr, tensor
 
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.costs.cuda import point_arguments, row_tile, squared_distances
+from xclust._kernels.costs.cuda import point_arguments, row_tile, squared_distances, two_to
 from xclust._kernels.nearest import cuda_bounds
 from xclust._kernels.nearest.cuda_halves import (
-    EXPONENT,
+    CLIPPED,
     Halves,
     add_products,
     distance_above,
     distance_below,
     encode_centers,
     encode_rows,
+    frame_exponent,
     padded_width,
 )
 from xclust._kernels.runtime.launch import Stride, ceil_div, device_limits, kernel, power_of_two
@@ -138,7 +138,7 @@ def recheck(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, centers: tensor, k: tensor,
     row_values: tensor, row_low: tensor, center_values: tensor, center_low: tensor, padded_k: tensor,
     active: tensor, replicates: tensor, current: tensor,
-    queues: tensor, limits: tensor, queue_lengths: tensor,
+    queues: tensor, limits: tensor, queue_lengths: tensor, exponent: tensor,
     WIDTH: constexpr, DEPTH: constexpr, ROWS: constexpr, CENTERS: constexpr, SPAN: constexpr,
 ) -> None:  # fmt: skip
     """Screen the queued rows again for the centres under their limit, and measure the way to each."""
@@ -151,6 +151,11 @@ def recheck(
         rows = tl.load(queues + position * n + entries, entries < length, 0)
         limit = tl.load(limits + position * n + entries, entries < length, float("-inf"))
         low, own_values = tl.load(row_low + rows), row_values + rows.to(tl.int64) * WIDTH
+        if tl.max(limit) >= CLIPPED:  # the way to the screen's choice is a better limit
+            screened = replicate * k + tl.load(current + replicate * n + rows, entries < length, 0)
+            way = squared_distances(x, shift, factor, d, rows, centers, screened, SPAN) * two_to(exponent)
+            limit = tl.minimum(limit, (way * two_to(exponent) * 0.50001).to(tl.float32) + 1e-30)
+            tl.debug_barrier()  # another thread may hold the same row
         least = tl.full((ROWS,), float("inf"), tl.float64)
         labels = tl.zeros((ROWS,), tl.int32)
         for base in range(0, k, _TILES_PER_MASK * CENTERS):
@@ -238,7 +243,7 @@ class TensorCoreSearch:
     def __init__(self, block: Block, frame: Frame) -> None:
         n, d = block.x.shape
         self.points, self.tile = point_arguments(block), row_tile(padded_width(d))
-        self.frame = frame.origin.contiguous(), round(math.log2(frame.scale)) + EXPONENT
+        self.frame = frame.origin.contiguous(), frame_exponent(frame)
         self.rows, self.width = Halves.blank(n, d, block.x), Stride(padded_width(d))
         grid = (ceil_div(n, self.tile["ROWS"]),)
         encode_rows(grid, *self.points, *self.frame, *self.rows, self.width, **self.tile)
@@ -280,6 +285,6 @@ class TensorCoreSearch:
         recheck(
             (count * min(ceil_div(passes.recheck_programs, count), most),),
             *(*self.points, centers, centers.shape[1], *self.rows[:2], *passes.centers[:2], passes.padded_k),
-            *(active.device, count, labels.current, *passes.queues),
+            *(active.device, count, labels.current, *passes.queues, self.frame[1]),
             **passes.recheck,
         )

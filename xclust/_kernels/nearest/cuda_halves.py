@@ -7,8 +7,12 @@ For vectors u and v with copies U and V, and any w > 0,
 
 With `low` = |u|²/2 − margin, the score low(u) + low(v) − U·V is at most half the squared distance, and
 within `slack` = 2 margin of each of the two. The bound is tightest when w is the typical relative error.
+
+An entry beyond float16's range is clipped. That brings no two vectors farther apart, so scores are still
+lower bounds; but a clipped vector's slack is `CLIPPED`, above every score.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -18,11 +22,13 @@ from triton.language import constexpr, tensor
 
 from xclust._kernels.costs.cuda import load_points, two_to
 from xclust._kernels.runtime.launch import ceil_div, kernel, power_of_two
+from xclust._kernels.state import Frame
 
 EXPONENT = 14  # framed values are scaled to the top of float16's range
 _TYPICAL_ERROR = constexpr(
     2.1e-4
 )  # w: float16's root-mean-square relative error. Any other only widens doubt
+_TOP, CLIPPED = constexpr(2.0**EXPONENT), constexpr(1e25)
 _FAR = constexpr(1e30)  # the score of a centre that only pads a tile
 
 
@@ -35,6 +41,12 @@ class Halves(NamedTuple):
     def blank(count: int, d: int, like: torch.Tensor) -> "Halves":
         values = like.new_empty((count, padded_width(d)), dtype=torch.float16)
         return Halves(values, *(like.new_empty(count, dtype=torch.float32) for _ in range(2)))
+
+
+def frame_exponent(frame: Frame) -> int:
+    """The power of two that scales all rows into range, unless that takes a typical one below 1."""
+    fitting = round(math.log2(frame.scale)) + EXPONENT
+    return min(1000, max(fitting, -math.frexp(frame.spread)[1])) if frame.spread else fitting
 
 
 def padded_width(d: int) -> int:
@@ -69,11 +81,13 @@ def _encode(
     values: tensor, low: tensor, slack: tensor, width: tensor, slots: tensor, stored: tensor, SPAN: constexpr,
 ) -> None:  # fmt: skip
     squares = tl.zeros((rows.shape[0], SPAN), tl.float32)
-    errors = tl.zeros_like(squares)
+    errors, greatest = tl.zeros_like(squares), tl.zeros_like(squares)
     for start in range(0, width, SPAN):
         columns = start + tl.arange(0, SPAN)
         framed = load_points(x, shift, factor, d, rows, columns) - tl.load(origin + columns, columns < d, 0)
         framed = (framed * scale).to(tl.float32)
+        greatest = tl.maximum(greatest, tl.abs(framed))
+        framed = tl.minimum(tl.maximum(framed, -_TOP), _TOP)
         half = framed.to(tl.float16)
         places = values + slots.to(tl.int64)[:, None] * width + columns[None, :]
         tl.store(places, half, stored[:, None] & (columns < width)[None, :])
@@ -87,7 +101,7 @@ def _encode(
     # |u| |v| ≤ (|u|² + |v|²) / 2; the rest covers these sums.
     margin += 1.5e-7 * (width + 32) * reach * reach + 1e-30
     tl.store(low + slots, tl.where(rows >= 0, square / 2 - margin, _FAR), stored)
-    tl.store(slack + slots, 2.001 * margin, stored)
+    tl.store(slack + slots, tl.where(tl.max(greatest, 1) > _TOP, CLIPPED, 2.001 * margin), stored)
 
 
 @kernel(numbers="x", fp64="shift factor origin", fp16="values", fp32="low slack")

@@ -9,7 +9,7 @@ from xclust._backends import to_host
 from xclust._data.block import Block
 from xclust._data.residency import TRIAL_ROWS
 from xclust._data.segments import Active
-from xclust._kernels.costs.cuda import TRIAL_REPLICATES, binary_kind
+from xclust._kernels.costs.cuda import TRIAL_REPLICATES, binary_kind, same_costs
 from xclust._kernels.costs.portable import row_costs
 from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.nearest import cuda_bounds
@@ -61,7 +61,7 @@ def _try_search(block: Block, frame: Frame, centers: torch.Tensor, plan: Plan) -
         require_agreement(kernels, known and np.array_equal(to_host(found.previous), before))
         # Labels may differ in a tie, so their costs are compared.
         costs = (row_costs(block, centers, own.current, active) for own in (found, expected))
-        require_agreement(kernels, torch.allclose(*costs, rtol=1e-11, atol=0))
+        require_agreement(kernels, same_costs(block, *costs))
         twins = centers[:, 1::2]
         twins.copy_(torch.lerp(centers[:, ::2][:, : twins.shape[1]], twins, 2.0**-16))
         if passes.bounds:

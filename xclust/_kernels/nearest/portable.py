@@ -18,16 +18,17 @@ from xclust._backends import (
     row_major,
     small_tiles,
     squared_lengths,
+    sum_of_squares,
     tile_size,
     tiles,
 )
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.state import TINY, Assignment, Frame
+from xclust._kernels.state import HEADROOM, TINY, Assignment, Frame
 
 SCORES_BUDGET = 64 << 20  # bytes: more would keep the scores of larger jobs, and break the bound on scratch
 _UNDERFLOW = 1e-30  # scores closer than this may have lost their digits to float32's range
-_FAR = 1e30  # the score of a centre that only fills the grid
+_FAR = 1e38  # the score of a centre that only fills the grid
 _PRODUCT_ROWS = 1024  # a matrix product on fewer rows spends its time packing the centres
 _LEAST_GRID = 64  # centres: with fewer, one pass over the scores beats two over a grid of them
 _WIDE = 64  # with fewer columns, a score is computed as fast as it is fetched
@@ -94,13 +95,12 @@ class ProductSearch:
 
     def _framed(self, points: Array) -> Array:
         framed = points - self.frame.origin
-        framed *= self.frame.scale
+        framed *= self.frame.scale * HEADROOM
         return move_like(framed, self.block.x, namespace(self.block.x).float32)
 
     def assign(self, centers: Array, active: Active, labels: Assignment) -> None:
         n, (replicates, k, d) = self.block.x.shape[0], centers.shape
-        if len(active) < replicates:
-            centers = pick(centers, active.device)
+        centers = active.of(centers)
         if n * d * k * replicates <= TINY:
             labels.store(active, self._measure_all(centers))
             return
@@ -117,9 +117,8 @@ class ProductSearch:
 
     def _measure_all(self, centers: Array) -> Array:
         xp = namespace(centers)
-        differences = centers[..., None] - self._columns
-        differences *= differences
-        return xp.astype(xp.argmin(xp.sum(differences, axis=2), axis=1), xp.int32)
+        distances = sum_of_squares((centers[..., None] - self._columns).mT)
+        return xp.astype(xp.argmin(distances, axis=1), xp.int32)
 
     def _screen(self, centers: Array, active: Active, all_scores: _Scores) -> Array:
         xp, (count, k, _) = namespace(self.rows), centers.shape
@@ -166,6 +165,10 @@ class ProductSearch:
         """For flat (replicate, row) indices in a tile, the nearest centre that scores within the limit."""
         xp, (_, k, d) = namespace(centers), centers.shape
         replicates, rows = doubts // scores.shape[2], doubts % scores.shape[2]
+        if not on_host(centers) and doubts.shape[0] * k * d <= tile_size(centers):
+            # Measuring the way to every centre takes a GPU less time than a wait for the list of candidates.
+            points = self.block.points(move_like(rows, centers) + tile.start)
+            return xp.argmin(sum_of_squares(pick(centers, replicates) - points[:, None, :]), axis=1)
         every_center = namespace(scores).arange(k, device=scores.device)
         own_scores = scores[replicates[:, None], every_center[None, :], rows[:, None]]
         which, center = xp.nonzero(move_like(own_scores <= limit[replicates, rows][:, None], centers))
@@ -174,7 +177,7 @@ class ProductSearch:
         distances = xp.full((doubts.shape[0] * k,), xp.inf, dtype=xp.float64, device=centers.device)
         flat = xp.reshape(centers, (-1, d))
         pairs = [
-            squared_lengths(self.block.points(pair_rows[part]) - pick(flat, pair_centers[part]))
+            sum_of_squares(self.block.points(pair_rows[part]) - pick(flat, pair_centers[part]))
             for part in small_tiles(which.shape[0], d, centers)
         ]
         put(distances, which * k + center, xp.concat(pairs))

@@ -76,7 +76,8 @@ def reduce_shared_pairs(
     if choose_path(x, _size(points, visits=2), job) == "numba":
         from xclust._kernels.pairs import cpu_shared
 
-        found = cpu_shared.reduce_pairs(replace(points, x=to_host(x), order=order), overlay, job)
+        with workspace(x, "numba") as view:
+            found = cpu_shared.reduce_pairs(replace(points, x=view, order=order), overlay, job)
     else:
         found = portable_shared.reduce_pairs(points, overlay)
     place = move_like(np.argsort(order), x)

@@ -117,6 +117,18 @@ def _centre(panels: Any, first: int, count: int, origin: Any, centred: Any, norm
 
 
 @kernel
+def _mostly_in_doubt(panel: Any, norms: Any, count: int, doubt: Any) -> bool:
+    """Judged on neighbours in one panel. One pair in doubt has dozens done again, so a few are too many."""
+    doubts = 0
+    for lane in range(1, count):
+        square = 0.0
+        for feature in range(len(panel)):
+            square += (panel[feature, lane] - panel[feature, lane - 1]) ** 2
+        doubts += square <= doubt * (norms[lane] + norms[lane - 1])
+    return doubts > 1
+
+
+@kernel
 def fill_by_products(
     panels: Any, top: int, left: int, height: int, width: int, doubt: Any, centred: Any, tile: Any
 ) -> None:
@@ -133,6 +145,9 @@ def fill_by_products(
         for lane in range(lanes):
             origin[feature * lanes + lane] = total / min(lanes, height)
     _centre(panels, top, height, origin, centred, norms)
+    if _mostly_in_doubt(centred[0], norms, min(lanes, height), doubt):
+        fill_directly(panels, top, left, height, width, np.int64(SQUARES), tile)
+        return
     _centre(panels, left, width, origin, centred[SIDE // lanes :], norms[SIDE:])
     # numba would compile a second copy for literal arguments.
     fill_directly(centred, np.int64(0), np.int64(SIDE), height, width, np.int64(PRODUCTS), tile)

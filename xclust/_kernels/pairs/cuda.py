@@ -1,12 +1,14 @@
 """The pass over all pairs on a GPU. Each program keeps a block of rows and streams every column past it.
 
 Narrow data is centred and split into two float16 halves, whose three products on the tensor cores have about
-float32's precision. A tile with any distance that this loses to cancellation is done again by direct
-differences. Nothing is added across programs, so the sums repeat bit for bit.
+float32's precision. A tile within one cluster takes a second copy, centred on that cluster. A tile with any
+distance that this loses to cancellation is done again by direct differences. Nothing is added across
+programs, so the sums repeat bit for bit.
 """
 
 import math
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ import torch
 import triton
 import triton.language as tl
 
-from xclust._backends import as_array, tiles, to_host
+from xclust._backends import as_array, move_like, sum_by_label, tiles, to_host
 from xclust._data.residency import TRIAL_ROWS
 from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.pairs import portable
@@ -64,7 +66,7 @@ def _differences(columnwise, rows, columns, padded, features, SQUARED: tl.conste
 
 @kernel(floats="columnwise", fp16="halves", fp32="norms", i32="codes", i64="bounds", fp64="totals")
 def visit_columns(  # type: ignore[no-untyped-def]
-    columnwise, halves, norms, codes, bounds, totals, n, features, unit,
+    columnwise, halves, norms, codes, bounds, totals, n, features, unit, own_unit,
     WIDTH: tl.constexpr, SQUARED: tl.constexpr, ROOT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
@@ -72,17 +74,21 @@ def visit_columns(  # type: ignore[no-untyped-def]
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     padded = tl.cdiv(n, ROWS) * ROWS
     row_codes = tl.load(codes + rows)
+    first_code, last_code = tl.load(codes + tl.program_id(0) * ROWS), tl.max(row_codes)
     running = tl.zeros((ROWS,), tl.float64)
     own = tl.zeros((ROWS,), tl.float64)
     nearest = tl.full((ROWS,), float("inf"), tl.float64)
     greatest = tl.zeros((ROWS,), tl.float32 if WIDTH else columnwise.dtype.element_ty)
     least = greatest + float("inf")
     for start in range(0, n, COLUMNS):
-        columns = start + tl.arange(0, COLUMNS)
+        columns, stop = start + tl.arange(0, COLUMNS), tl.minimum(start + COLUMNS, n)
         column_codes = tl.load(codes + columns)
         if WIDTH:
-            distances, in_doubt = _screen(halves, norms, rows, columns, WIDTH, DEPTH)
-            distances *= unit
+            within = (first_code == last_code) & (tl.load(codes + start) == first_code)
+            within &= tl.load(codes + stop - 1) == first_code
+            copy = tl.where(within, padded, 0)
+            distances, in_doubt = _screen(halves, norms, rows + copy, columns + copy, WIDTH, DEPTH)
+            distances *= tl.where(within, own_unit, unit)
             if in_doubt:
                 distances = _differences(columnwise, rows, columns, padded, features, SQUARED).to(tl.float32)
         else:
@@ -93,7 +99,6 @@ def visit_columns(  # type: ignore[no-untyped-def]
         apart = tl.where(same | (column_codes < 0)[None, :], float("inf"), distances)
         least = tl.minimum(least, tl.min(apart, axis=1))
         greatest = tl.maximum(greatest, tl.max(tl.where(same, distances, 0.0), axis=1))
-        stop = tl.minimum(start + COLUMNS, n)
         for cluster in range(tl.load(codes + start), tl.load(codes + stop - 1) + 1):
             running += tl.sum(tl.where((column_codes == cluster)[None, :], distances, 0.0), axis=1).to(
                 tl.float64
@@ -126,21 +131,25 @@ def kernel_constants(metric: str, width: int, dtype: Any) -> dict[str, Any]:
     }
 
 
-def _split(columnwise: Any, n: int, width: int) -> tuple[Any, Any, float]:
-    """Centred rows as high and low float16 halves, their squared norms, and the unit of those squares."""
-    d, padded = columnwise.shape
-    low, high = columnwise[:, :n].aminmax(dim=1)
-    origin = columnwise.sum(dim=1).double() / n
-    reach = float(torch.maximum(high - origin, origin - low).max())
-    exponent = max(math.frexp(reach)[1], -30) - _HALF_EXPONENT
-    halves = columnwise.new_zeros((padded, 2, width), dtype=torch.float16)
-    norms = columnwise.new_full((padded,), width, dtype=torch.float32)  # so padding is never in doubt
-    for rows in tiles(n, 2 * d, columnwise):
-        centred = (columnwise[:, rows].T - origin) * 2.0**-exponent
-        halves[rows, 0, :d] = centred
-        halves[rows, 1, :d] = centred - halves[rows, 0, :d]
-        norms[rows] = centred.square().sum(dim=1)
-    return halves, norms, 4.0**exponent
+def _split(columnwise: Any, codes: Any, sizes: np.ndarray, width: int) -> tuple[Any, Any, float, float]:
+    """Rows as high and low float16 halves, their squared norms, and the two units of those squares.
+
+    The rows come twice: about the mean of all, and about that of their cluster.
+    """
+    (d, padded), n = columnwise.shape, len(codes)
+    rows, pieces = columnwise[:, :n].T, list(tiles(n, 2 * d, columnwise))
+    sums = sum_by_label(rows, codes, len(sizes))
+    means = (sums.sum(dim=0) / n).expand_as(sums), sums / move_like(sizes, sums)[:, None]
+    reaches = [torch.stack([(rows[p] - own[codes[p]]).abs().max() for p in pieces]).max() for own in means]
+    exponents = [max(math.frexp(reach)[1], -30) - _HALF_EXPONENT for reach in torch.stack(reaches).tolist()]
+    halves = columnwise.new_zeros((2, padded, 2, width), dtype=torch.float16)
+    norms = columnwise.new_full((2, padded), width, dtype=torch.float32)  # so padding is never in doubt
+    for copy, piece in product(range(2), pieces):
+        centred = (rows[piece] - means[copy][codes[piece]]) * 2.0 ** -exponents[copy]
+        halves[copy, piece, 0, :d] = centred
+        halves[copy, piece, 1, :d] = centred - halves[copy, piece, 0, :d]
+        norms[copy, piece] = centred.square().sum(dim=1)
+    return halves, norms, 4.0 ** exponents[0], 4.0 ** exponents[1]
 
 
 def _reduce(points: OrderedRows) -> PairTotals:
@@ -153,12 +162,16 @@ def _reduce(points: OrderedRows) -> PairTotals:
         columnwise[:, rows] = points.read(rows).T
     screened = points.narrow and points.metric != "cityblock" and d >= _FEWEST_SCREENED_FEATURES
     width = ceil_div(d, _DEPTH) * _DEPTH if screened else 0
-    halves, norms, unit = _split(columnwise, n, width) if screened else (None, None, 1.0)
-    codes = torch.full((padded,), -1, dtype=torch.int32, device=device)
-    codes[:n] = torch.as_tensor(points.codes, device=device)
-    bounds = torch.as_tensor(points.bounds, device=device)
+    codes, bounds = (
+        torch.full((padded,), -1, dtype=torch.int32, device=device),
+        move_like(points.bounds, columnwise),
+    )
+    codes[:n] = move_like(points.codes, codes)
+    halves, norms, *units = (
+        _split(columnwise, codes[:n], points.sizes, width) if screened else (None, None, 1.0, 1.0)
+    )
     totals = torch.empty((padded, 4), dtype=torch.float64, device=device)
-    arguments = columnwise, halves, norms, codes, bounds, totals, n, d, unit
+    arguments = columnwise, halves, norms, codes, bounds, totals, n, d, *units
     visit_columns((padded // _ROWS,), *arguments, **kernel_constants(points.metric, width, columnwise.dtype))
     own, nearest, least, greatest = totals[:n].T.contiguous()
     return PairTotals(own, nearest, float(least.min()), float(greatest.max()))

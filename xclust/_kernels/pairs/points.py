@@ -13,6 +13,7 @@ from xclust._backends import (
     pick,
     row_major,
     tiles,
+    to_host,
     widest_float,
     working_float,
 )
@@ -31,12 +32,12 @@ class Magnitudes(NamedTuple):
     @classmethod
     def of(cls, x: Array) -> "Magnitudes":
         xp = namespace(x)
-        least, greatest = math.inf, 0.0
+        found = []
         for tile in tiles(x.shape[0], x.shape[1], x):
             block = xp.abs(xp.astype(x[tile, :], working_float(x), copy=False))
-            greatest = max(greatest, float(xp.max(block)))
-            least = min(least, float(xp.min(xp.where(block > 0, block, math.inf))))
-        return cls(least, greatest)
+            found.append(xp.stack([xp.min(xp.where(block > 0, block, math.inf)), xp.max(block)]))
+        ends = to_host(xp.stack(found)) if found else np.array([[math.inf, 0.0]])
+        return cls(float(ends[:, 0].min()), float(ends[:, 1].max()))  # NaN in `x` makes the greatest NaN
 
     def scale(self, like: Array) -> float:
         """A power of two, so an exact factor, that brings the values to a size that is safe to square."""

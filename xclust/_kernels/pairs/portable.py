@@ -24,6 +24,7 @@ from xclust._kernels.pairs.points import OrderedRows, PairTotals
 # The expanded formula errs by a few times 2**-53 of the two squared norms. Below this share of them, a square
 # then has fewer than eleven good digits.
 _DOUBT = 2.0**-14
+_PILOT_ROWS = 16
 _FEATURES_AT_ONCE = 128
 
 
@@ -42,11 +43,12 @@ def squared_distances(a: Array, b: Array) -> Array:
         return _summed_differences(a, b, squared=True)
     origin = xp.mean(a, axis=0)
     left, right = a - origin, b - origin
-    left_norms, right_norms = (xp.sum(side * side, axis=1, keepdims=True) for side in (left, right))
-    left = xp.concat([-2 * left, left_norms, xp.ones_like(left_norms)], axis=1)
-    squares = left @ xp.concat([right, xp.ones_like(right_norms), right_norms], axis=1).T
     # Only rows of about the same norm can be close, so the norms of one side are enough to tell.
-    limits = (2 * _DOUBT) * left_norms
+    norms = xp.sum(left * left, axis=1, keepdims=True)
+    if a.shape[0] >= 8 * _PILOT_ROWS and _mostly_cancels(left, right, norms):
+        squares, limits = _in_two_parts(left, right, norms)
+    else:
+        squares, limits = _expanded(left, right), (2 * _DOUBT) * norms
     if xp.min(squares) > xp.max(limits):
         return squares
     doubtful = squares <= limits
@@ -56,6 +58,44 @@ def squared_distances(a: Array, b: Array) -> Array:
         differences = (pick(a, rows[piece]) - pick(b, columns[piece]) for piece in pieces)
         squares[doubtful] = xp.concat([xp.sum(each * each, axis=1) for each in differences])
     return squares
+
+
+def _offset_products(left: Array, right: Array, left_terms: Array, right_terms: Array) -> Array:
+    """left_term - 2 left·right + right_term for each pair of rows, by one product."""
+    xp = namespace(left)
+    left = xp.concat([-2 * left, left_terms, xp.ones_like(left_terms)], axis=1)
+    return left @ xp.concat([right, xp.ones_like(right_terms), right_terms], axis=1).T
+
+
+def _expanded(left: Array, right: Array) -> Array:
+    norms = (namespace(left).sum(side * side, axis=1, keepdims=True) for side in (left, right))
+    return _offset_products(left, right, *norms)
+
+
+def _mostly_cancels(left: Array, right: Array, norms: Array) -> bool:
+    """Whether, by a few rows, doing the doubtful distances again would cost more than a split."""
+    doubtful = _expanded(left[:_PILOT_ROWS, :], right) <= (2 * _DOUBT) * norms[:_PILOT_ROWS, :]
+    return int(namespace(left).count_nonzero(doubtful)) > _PILOT_ROWS * (2 + right.shape[0] // 100)
+
+
+def _in_two_parts(left: Array, right: Array, norms: Array) -> tuple[Array, Array]:
+    """The squared distances, and for each row the limit of doubt, for groups that lie far from the origin.
+
+    A row is h + l, where h has so few bits that the squared distances between the h are exact. The rest of
+    the formula has terms of size |h| |l|, which is what its error then follows, in place of |h|².
+    """
+    xp, d = namespace(left), left.shape[1]
+    largest = float(xp.maximum(xp.max(xp.abs(left)), xp.max(xp.abs(right))))
+    step = 2.0 ** (math.frexp(largest)[1] - (50 - d.bit_length()) // 2)
+    high, other_high = xp.round(left / step) * step, xp.round(right / step) * step
+    low, other_low = left - high, right - other_high
+    terms = (
+        xp.sum((h + x) * rest, axis=1, keepdims=True)
+        for h, x, rest in ((high, left, low), (other_high, right, other_low))
+    )
+    squares = _expanded(high, other_high)
+    squares += _offset_products(xp.concat([high, low], axis=1), xp.concat([other_low, right], axis=1), *terms)
+    return squares, (2 * _DOUBT * step * math.sqrt(d)) * (xp.sqrt(norms) + step * math.sqrt(d))
 
 
 def _summed_differences(a: Array, b: Array, *, squared: bool) -> Array:

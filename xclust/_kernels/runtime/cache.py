@@ -2,31 +2,62 @@
 
 import hashlib
 import sys
+import warnings
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding
 import numba
+from numba.core.caching import FunctionCache
+
+from xclust._threads import uninterrupted
+
+_unsaved: list[Exception] = []
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile `function` with strict floating point, to run without the GIL and be cached on disk."""
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+class _ForgivingCache(FunctionCache):
+    """A cache only saves time, so one that is damaged or full must not cost the answer."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a cut or garbled pickle can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception as error:  # saving first reads the index too
+            if not _unsaved:
+                _unsaved.append(error)
+                warnings.warn(
+                    f"numba cannot cache its kernels, and will compile them again: {error}", stacklevel=2
+                )
 
 
-def reordering_kernel(function: Callable[..., Any]) -> Any:
-    """As `kernel`, but sums may be reordered and fused, so that they use vector instructions."""
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+def _compiled(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = _ForgivingCache(function)
+        dispatcher._compile_for_args = partial(uninterrupted, dispatcher._compile_for_args)
+    return dispatcher
 
 
-def lean_kernel(function: Callable[..., Any]) -> Any:
-    """As `reordering_kernel`, for one that allocates nothing: inlined, and with no reference counts."""
-    flags = {"reassoc", "contract"}
-    return numba.njit(
-        function, cache=True, nogil=True, error_model="numpy", fastmath=flags, forceinline=True, _nrt=False
-    )
+# A kernel runs without the GIL and is cached on disk. One that is lean or exact allocates nothing, so it is
+# inlined and keeps no reference counts. One that is reordering or lean may reorder and fuse its sums, to use
+# vectors.
+_LEAN: dict[str, Any] = {"forceinline": True, "_nrt": False}
+_REORDERING: dict[str, Any] = {"fastmath": {"reassoc", "contract"}}
+Decorator = Callable[[Callable[..., Any]], Any]
+kernel: Decorator = _compiled
+reordering_kernel: Decorator = partial(_compiled, **_REORDERING)
+lean_kernel: Decorator = partial(_compiled, **_LEAN, **_REORDERING)
+exact_kernel: Decorator = partial(_compiled, **_LEAN, fastmath=False)  # or it would take its caller's
 
 
 def _nothing() -> None:
@@ -65,4 +96,6 @@ def is_compiled(job: str) -> bool:
 @cache
 def mark_compiled(job: str) -> None:
     """Record that every kernel of `job` is in the disk cache."""
-    _stamp(job).touch()
+    with suppress(OSError):
+        if not _unsaved:
+            _stamp(job).touch()

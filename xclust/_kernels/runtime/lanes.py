@@ -5,12 +5,15 @@ numba vectorises simple loops by itself, but cannot keep a block of accumulators
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+import llvmlite.binding
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
 LANES = 16
@@ -39,7 +42,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return room[start : start - LANES].reshape(shape)
 
 
-def _features(context: Any) -> list[str]:
+def features(context: Any) -> list[str]:
     return list(context.codegen().magic_tuple()[2].split(","))
 
 
@@ -59,7 +62,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: An
     )
 
 
-def _broadcast(builder: Any, value: Any) -> Any:
+def broadcast(builder: Any, value: Any) -> Any:
     single = builder.insert_element(ir.Constant(ir.VectorType(value.type, LANES), None), value, _I32(0))
     return _shuffle(builder, single, single, [0] * LANES)
 
@@ -88,7 +91,7 @@ def repeat(typing: Any, array: Any, offset: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(array)(context, builder, values[0]).data
-        return _broadcast(builder, builder.load(builder.gep(data, [values[1]])))
+        return broadcast(builder, builder.load(builder.gep(data, [values[1]])))
 
     return Lanes(array.dtype)(array, types.intp), build
 
@@ -113,12 +116,13 @@ def _where_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
-floats = _operation(FLOATS(types.float32), _broadcast)
-ints = _operation(INTS(types.int32), _broadcast)
+floats = _operation(FLOATS(types.float32), broadcast)
+ints = _operation(INTS(types.int32), broadcast)
 to_floats = _operation(
     FLOATS(INTS), lambda builder, a: builder.sitofp(a, ir.VectorType(ir.FloatType(), LANES))
 )
 add = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: builder.fadd(a, b))
+add_ints = _operation(INTS(INTS, INTS), lambda builder, a, b: builder.add(a, b))
 subtract = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: builder.fsub(a, b))
 multiply = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: builder.fmul(a, b))
 multiply_add = _operation(
@@ -149,7 +153,7 @@ first_lane = _operation(types.int64(types.int64), lambda builder, mask: builder.
 @intrinsic
 def have_wide_registers(typing: Any) -> Any:
     """Whether one register holds all the lanes: a constant to the compiler."""
-    return types.boolean(), lambda context, *_: ir.IntType(1)("+avx512bw" in _features(context))
+    return types.boolean(), lambda context, *_: ir.IntType(1)("+avx512bw" in features(context))
 
 
 @intrinsic
@@ -164,27 +168,52 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     return types.none(array, types.intp), build
 
 
+def _dot_instruction(builder: Any, name: str, entry: Any, sums: Any, a: Any, b: Any) -> Any:
+    """A VNNI instruction, whose operands LLVM has typed by their entries since version 22."""
+    typed = llvmlite.binding.llvm_version_info >= (22,)
+    operands = ir.VectorType(entry, 32 * LANES // entry.width) if typed else sums.type
+    return _call(
+        builder,
+        f"llvm.x86.avx512.{name}.512",
+        sums.type,
+        sums,
+        *(builder.bitcast(v, operands) for v in (a, b)),
+    )
+
+
+def emit_byte_products(available: list[str], builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    """`sums` plus, in each lane, the dot product of four unsigned bytes of `a` and signed ones of `b`."""
+    return _dot_instruction(builder, "vpdpbusd", ir.IntType(8), sums, a, b)
+
+
+def emit_pair_products(available: list[str], builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    """`sums` plus, in each lane, the dot product of the two int16 pairs that `a` and `b` hold there."""
+    if "+avx512vnni" in available:
+        return _dot_instruction(builder, "vpdpwssd", _I16, sums, a, b)
+    pairs = [builder.bitcast(value, ir.VectorType(_I16, 2 * LANES)) for value in (a, b)]
+    if "+avx512bw" in available:
+        return builder.add(sums, _call(builder, "llvm.x86.avx512.pmaddw.d.512", sums.type, *pairs))
+    if "+avx2" in available:
+        halves = []
+        for half in (range(LANES), range(LANES, 2 * LANES)):
+            operands = [_shuffle(builder, pair, pair, half) for pair in pairs]
+            halves.append(
+                _call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(_I32, LANES // 2), *operands)
+            )
+        return builder.add(sums, _shuffle(builder, halves[0], halves[1], range(LANES)))
+    products = builder.mul(*(builder.sext(pair, ir.VectorType(_I32, 2 * LANES)) for pair in pairs))
+    even, odd = (_shuffle(builder, products, products, range(start, 2 * LANES, 2)) for start in (0, 1))
+    return builder.add(sums, builder.add(even, odd))
+
+
 @intrinsic
 def add_pair_products(typing: Any, sums: Any, a: Any, b: Any) -> Any:
-    """`sums` plus, in each lane, the dot product of the two int16 pairs that `a` and `b` hold there."""
+    return INTS(INTS, INTS, INTS), lambda context, builder, _, values: emit_pair_products(
+        features(context), builder, *values
+    )
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = [builder.bitcast(value, ir.VectorType(_I16, 2 * LANES)) for value in values[1:]]
-        features = _features(context)
-        if "+avx2" in features and "+avx512bw" not in features:
-            halves = []
-            for half in (range(LANES), range(LANES, 2 * LANES)):
-                operands = [_shuffle(builder, pair, pair, half) for pair in pairs]
-                halves.append(
-                    _call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(_I32, LANES // 2), *operands)
-                )
-            return builder.add(values[0], _shuffle(builder, halves[0], halves[1], range(LANES)))
-        if "+avx512bw" in features:
-            return builder.add(
-                values[0], _call(builder, "llvm.x86.avx512.pmaddw.d.512", values[0].type, *pairs)
-            )
-        products = builder.mul(*(builder.sext(pair, ir.VectorType(_I32, 2 * LANES)) for pair in pairs))
-        even, odd = (_shuffle(builder, products, products, range(start, 2 * LANES, 2)) for start in (0, 1))
-        return builder.add(values[0], builder.add(even, odd))
 
-    return INTS(INTS, INTS, INTS), build
+@cache
+def has_byte_products() -> bool:
+    """Whether kernels are compiled for AVX-512 VNNI."""
+    return "+avx512vnni" in features(cpu_target.target_context)

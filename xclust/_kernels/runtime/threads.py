@@ -4,12 +4,16 @@ numba's own threading layers abort on concurrent callers or after a fork, and ca
 """
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
+from numba.np.ufunc import parallel
+
+from xclust._threads import library_limit, submit
 
 T = TypeVar("T")
 
@@ -17,12 +21,22 @@ _WORK_PER_THREAD = 300_000  # roughly cycles: less is done sooner than a thread 
 
 
 def thread_count(work: float) -> int:
-    """How many threads to use for about `work` cycles, within `NUMBA_NUM_THREADS` and `OMP_NUM_THREADS`."""
-    limit = numba.config.NUMBA_NUM_THREADS
+    """How many threads to use for about `work` cycles, within every limit that the caller may have set."""
+    if (wanted := int(work / _WORK_PER_THREAD)) <= 1:
+        return 1
     openmp = os.environ.get("OMP_NUM_THREADS", "")
-    if openmp.isdigit():
-        limit = min(limit, int(openmp))
-    return max(1, min(limit, int(work / _WORK_PER_THREAD)))
+    limits = [numba.config.NUMBA_NUM_THREADS, openmp.isdigit() and int(openmp), library_limit.get()]
+    if parallel._is_initialized:  # asking would otherwise start numba's own threads
+        limits.append(numba.get_num_threads())
+    if threadpoolctl := sys.modules.get("threadpoolctl"):
+        limits += [library.num_threads for library in _blas(threadpoolctl)]
+    return min(wanted, *filter(None, limits))
+
+
+@cache
+def _blas(threadpoolctl: Any) -> list[Any]:
+    """Looking for the loaded libraries takes milliseconds, and NumPy's is always among them."""
+    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @cache
@@ -43,7 +57,7 @@ def run_tasks(function: Callable[[T], object], tasks: Sequence[T], threads: int)
                 return
             function(task)
 
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
+    helpers = [submit(_pool(os.getpid()), drain) for _ in range(min(threads, len(tasks)) - 1)]
     try:
         drain()
     finally:

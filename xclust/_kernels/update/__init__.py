@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import Protocol
 
-import numpy as np
-
 from xclust._backends import Array
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.dispatch import Path
-from xclust._kernels.state import Assignment, Precision, Rule
+from xclust._kernels.state import Assignment, Precision, Rule, Step
 from xclust._kernels.update.portable import FloatSums
 
 
@@ -19,11 +17,8 @@ class Update(Protocol):
     def move(self, block: Block, labels: Assignment, active: Active) -> None:
         """Take account of a block's new labels. Called for every block between two calls of `recenter`."""
 
-    def recenter(self, centers: Array, active: Active, total: Callable[[Array], Array]) -> np.ndarray:
-        """Update `centers` in place, where `total` sums over ranks. The same labels give the same bits.
-
-        Returns, on the host, each active centre's squared shift, or -1 for that of an empty cluster.
-        """
+    def recenter(self, centers: Array, active: Active, total: Callable[[Array], Array]) -> Step:
+        """Update `centers` in place, where `total` sums over ranks. The same labels give the same bits."""
 
 
 def new_update(

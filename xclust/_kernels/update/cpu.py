@@ -2,34 +2,56 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.costs.cpu import Points, points_of, shift_and_factor
+from xclust._kernels.costs.cpu import Points, ordered_sum_of, point_entry, points_of, shift_and_factor
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.cache import lean_kernel, mark_compiled
+from xclust._kernels.runtime.cache import exact_kernel, lean_kernel, mark_compiled
 from xclust._kernels.runtime.lanes import LANES
 from xclust._kernels.runtime.threads import run_ranges, run_tasks, thread_count
-from xclust._kernels.state import Assignment, Rule
+from xclust._kernels.state import Assignment, Rule, Step
 from xclust._kernels.update.portable import FloatSums
 
-# More stripes keep more threads busy, and each adds a copy of the sums to clear and total.
-_MOST_STRIPES, _STRIPE_ROWS = 16, 1 << 16
-_MOVED_AT_ONCE = 1024  # rows: enough to prefetch ahead, and few enough to stay cached for every replicate
+_STRIPE_ROWS = 8  # for each cluster: a shorter stripe takes less time than clearing and adding its sums
+_CACHED_BYTES = 1 << 19  # of rows: more would mean fewer turns, and leave the second cache
 
 
-@lean_kernel
-def _add(points: Points, row: int, sign: float, sums: np.ndarray) -> None:
-    weight = points.weights[row] if len(points.weights) else 1.0
-    shift, factor = shift_and_factor(points, row)
-    values, multiple = points.x[row], sign * weight * factor
-    for column in range(len(values)):
-        sums[column] += (values[column] - shift) * multiple
-    sums[len(values)] += sign * weight
-    sums[len(values) + 1] += sign * (weight > 0)
+@exact_kernel
+def _move_row(
+    points: Points, row: int, grid: tuple[float, float, float], joined: np.ndarray, left: np.ndarray,
+    rest: np.ndarray,
+) -> None:  # fmt: skip
+    """Add a row's `FloatSums._terms` to one cluster's sums, and take them from another's.
+
+    `grid` has the powers of two of a `Grid`, and `rest` is scratch.
+    """
+    (limb, scale, top), weight = grid, points.weights[row] if len(points.weights) else 1.0
+    (shift, factor), values, d = shift_and_factor(points, row), points.x[row], points.x.shape[1]
+    joined[d + 1] += weight > 0
+    left[d + 1] -= weight > 0
+    if len(joined) == d + 2:  # one limb, as nearly always for float32
+        for column in range(d):
+            term = np.rint(point_entry(values[column], shift, factor) * weight * scale)
+            joined[column] += term
+            left[column] -= term
+        joined[d] += np.rint(top * weight * scale)
+        left[d] -= np.rint(top * weight * scale)
+        return
+    for column in range(d):
+        rest[column] = point_entry(values[column], shift, factor) * weight * scale
+    rest[d] = top * weight * scale
+    for start in range(0, len(joined), d + 2):
+        gaining, losing = joined[start:], left[start:]
+        for column in range(d + 1):
+            term = np.rint(rest[column])
+            gaining[column] += term
+            losing[column] -= term
+            rest[column] = (rest[column] - term) * limb
 
 
 @lean_kernel
@@ -51,20 +73,15 @@ def _list_moved(
     return count
 
 
-@lean_kernel
+@exact_kernel
 def move_rows(
-    points: Points,
-    new: np.ndarray,
-    old: np.ndarray,
-    sums: np.ndarray,
-    moved: np.ndarray,
-    replicates: np.ndarray,
-    rows: tuple[int, int],
-    clusters: tuple[int, int],
-) -> None:
-    """Update a range of clusters from a range of rows, in order. `moved` is scratch.
+    points: Points, grid: tuple[float, float, float], new: np.ndarray, old: np.ndarray, sums: np.ndarray,
+    moved: np.ndarray, terms: np.ndarray, replicates: np.ndarray,
+    rows: tuple[int, int], clusters: tuple[int, int],
+) -> None:  # fmt: skip
+    """Update a range of clusters from a range of rows. `moved` is scratch; `terms` has a sink and scratch.
 
-    The replicates take turns on as many rows as that holds, while those are in the cache.
+    The replicates take turns on as many rows as `moved` holds, while those are in the cache.
     """
     low, high = clusters
     for start in range(rows[0], rows[1], len(moved)):
@@ -73,36 +90,48 @@ def move_rows(
             joined, left, own = new[replicate], old[replicate], sums[replicate]
             for position in range(_list_moved(points, joined, left, start, stop, moved)):
                 row = moved[position]
-                if low <= joined[row] < high:
-                    _add(points, row, 1.0, own[joined[row]])
-                if low <= left[row] < high:
-                    _add(points, row, -1.0, own[left[row]])
+                joins, leaves = low <= joined[row] < high, low <= left[row] < high
+                if joins or leaves:
+                    ends = own[joined[row]] if joins else terms[0], own[left[row]] if leaves else terms[0]
+                    _move_row(points, row, grid, ends[0], ends[1], terms[1])
 
 
 @lean_kernel
+def _replace(center: np.ndarray, new: np.ndarray) -> float:
+    shift = 0.0
+    for column in range(len(center)):
+        shift += (new[column] - center[column]) ** 2
+        center[column] = new[column]
+    return shift
+
+
+@exact_kernel
 def centers_from_sums(
-    sums: np.ndarray, rule: int, single: bool, centers: np.ndarray, shifts: np.ndarray
-) -> None:
-    """For one replicate."""
-    d = centers.shape[1]
-    for cluster in range(len(centers)):
-        totals, center, shift = sums[cluster], centers[cluster], 0.0
-        divisor = totals[d]
-        if rule == Rule.UNIT_MEAN:
-            divisor = 0.0
-            for column in range(d):
-                divisor += totals[column] * totals[column]
-            divisor = math.sqrt(divisor)
-        if totals[d + 1] > 0 and divisor > 0:
-            for column in range(d):
-                value = totals[column] / divisor
-                if rule == Rule.MAJORITY:
-                    value = 1.0 if value > 0.5 else 0.0
-                elif single:
-                    value = np.float64(np.float32(value))
-                shift += (value - center[column]) ** 2
-                center[column] = value
-        shifts[cluster] = shift if totals[d + 1] > 0 else -1.0
+    sums: np.ndarray, grid: tuple[float, float, float], rule: int, single: bool, centers: np.ndarray,
+    replicates: np.ndarray, shifts: np.ndarray, totals: np.ndarray, squares: np.ndarray,
+) -> None:  # fmt: skip
+    """`FloatSums.recenter`. `totals` and `squares` are scratch."""
+    (_, k, d), unit = centers.shape, 1 / grid[0]
+    for position, replicate in enumerate(replicates):
+        for cluster in range(k):
+            for column in range(d + 2):
+                totals[column] = 0
+            for limb in range(sums.shape[2] - 1, -1, -1):
+                part = sums[replicate, cluster, limb]
+                for column in range(d + 2):
+                    totals[column] = totals[column] * unit + part[column]
+            divisor = totals[d] / grid[2]
+            if rule == Rule.UNIT_MEAN:
+                for column in range(d):
+                    squares[column] = totals[column] * totals[column]
+                divisor = math.sqrt(ordered_sum_of(squares, d))
+            shifts[position, cluster] = 0.0 if totals[d + 1] > 0 else -1.0
+            if divisor > 0:
+                for column in range(d):
+                    value = totals[column] / divisor
+                    value = np.float64(np.float32(value)) if single and rule != Rule.MAJORITY else value
+                    totals[column] = (value > 0.5) * 1.0 if rule == Rule.MAJORITY else value
+                shifts[position, cluster] = _replace(centers[replicate, cluster], totals)
 
 
 class StripedSums(FloatSums):
@@ -110,44 +139,60 @@ class StripedSums(FloatSums):
 
     _first_pass = True
 
+    @cached_property
+    def _powers(self) -> tuple[float, float, float]:
+        return 2.0**self.grid.bits, 2.0**self.grid.exponent, 2.0**self.grid.top
+
     def move(self, block: Block, labels: Assignment, active: Active) -> None:
-        points, (n, d), k = points_of(block), block.x.shape, self.sums.shape[1]
-        moved_share = 1 if self._first_pass or self.from_scratch else 0.05
-        threads = thread_count(len(active) * n * (0.5 + moved_share * (d + 20)))
-        old = np.full_like(labels.previous, -1) if self.from_scratch else labels.previous
-        # Stripes of rows have sums of their own. They depend on the shape alone, so threads change no bits.
-        stripes = max(1, min(_MOST_STRIPES, n // max(_STRIPE_ROWS, 256 * k) // len(self.sums)))
-        changes = [self.sums] if stripes == 1 else np.zeros((stripes, *self.sums.shape))
-        groups = min(len(active), -(-threads // stripes))
-        parts = min(k, -(-threads // (stripes * groups)))
+        points, (n, d), (replicates, k, *shape) = points_of(block), block.x.shape, self.sums.shape
+        threads = thread_count(len(active) * n * (0.5 + (1 if self._first_pass else 0.05) * (d + 20)))
+        # Threads divide the replicates, or else the rows, each stripe with sums of its own, or else the
+        # clusters.
+        groups = min(len(active), threads)
+        stripes = max(1, min(threads // groups, n // (_STRIPE_ROWS * k * replicates)))
+        parts = min(k, threads // (groups * stripes))
+        sums = [
+            each.reshape(replicates, k, -1)
+            for each in (self.sums, *np.zeros((stripes - 1, *self.sums.shape)))
+        ]
 
         def move(task: tuple[int, ...]) -> None:
             stripe, group, part = task
             rows = n * stripe // stripes, n * (stripe + 1) // stripes
             clusters = k * part // parts, k * (part + 1) // parts
-            replicates, scratch = active.host[group::groups].copy(), np.empty(_MOVED_AT_ONCE, np.int64)
-            move_rows(points, labels.current, old, changes[stripe], scratch, replicates, rows, clusters)
+            scratch = (
+                np.empty(max(LANES, min(4096, _CACHED_BYTES // (d * points.x.itemsize))), np.int64),
+                np.zeros((2, math.prod(shape))),
+            )
+            move_rows(
+                points,
+                self._powers,
+                labels.current,
+                labels.previous,
+                sums[stripe],
+                *scratch,
+                active.host[group::groups].copy(),
+                rows,
+                clusters,
+            )
 
         run_tasks(move, list(product(range(stripes), range(groups), range(parts))), threads)
-        if stripes > 1:
-            self.sums += np.sum(changes, axis=0)
+        for other in sums[1:]:
+            sums[0] += other
 
     def recenter(
         self, centers: np.ndarray, active: Active, total: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        totals, shifts = total(self.sums), np.empty((len(active), centers.shape[1]))
+    ) -> Step:
+        (_, k, d), shifts = centers.shape, np.empty((len(active), centers.shape[1]))
+        shared = total(self.sums), self._powers, int(self.rule), self.single, centers
 
         def divide(start: int, stop: int) -> None:
-            for position in range(start, stop):
-                replicate = active.host[position]
-                centers_from_sums(
-                    totals[replicate], int(self.rule), self.single, centers[replicate], shifts[position]
-                )
+            centers_from_sums(
+                *shared, active.host[start:stop], shifts[start:stop], np.empty(d + 2), np.empty(d)
+            )
 
-        run_ranges(divide, len(active), 2 * shifts.size * centers.shape[2])
-        if self.from_scratch:
-            self.sums[...] = 0.0
+        run_ranges(divide, len(active), 2 * len(active) * k * d)
         if self._first_pass:
             self._first_pass = False
-            mark_compiled(f"kmeans{32 if self.single else 64}")  # by now every kernel has run
-        return shifts
+            mark_compiled(f"sums{32 if self.single else 64}")  # and the costs, which a fit has used by now
+        return Step(lambda: shifts)

@@ -1,11 +1,10 @@
 """Sums per cluster on a GPU, in fixed point.
 
-Integer additions commute, so the sums repeat bit for bit and a row can leave one without drift. A value
-takes as many int64 limbs as the data's range needs. Rows that moved are first linked into lists by cluster;
+The terms are on the job's `Grid`, in int64 limbs.
+Rows that moved are first linked into lists by cluster;
 a program then adds up its lists in registers, which keeps the atomics few.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,12 +18,12 @@ from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs.cuda import load_points, point_arguments, two_to
 from xclust._kernels.runtime.launch import Stride, ceil_div, kernel, power_of_two
-from xclust._kernels.state import Assignment, Precision, Rule
+from xclust._kernels.state import Assignment, Precision, Rule, Step
 
 _ROUNDER = constexpr(1.5 * 2.0**52)  # adding it leaves the nearest integer in the low bits
 _ROUNDER_BITS = constexpr(0x4338 << 48)
 _UNIT_MEAN, _MAJORITY = constexpr(int(Rule.UNIT_MEAN)), constexpr(int(Rule.MAJORITY))
-_WIDEST_RANGE = 448  # bits; the square of a sum's last digit is still a float64
+ROOM = 62  # bits of an int64 that a sum may fill
 LINKED_ROWS = 512
 _LIST_LENGTH = (
     64  # in the first pass, when every row moves: longer lists mean fewer atomics and fewer programs
@@ -61,7 +60,7 @@ def _limb(values: tensor, limb: tensor, bits: tensor, SEVERAL: constexpr) -> ten
 def add_lists(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, weights: tensor, k: tensor,
     active: tensor, replicates: tensor, heads: tensor, next_heads: tensor, links: tensor, stripes: tensor,
-    sums: tensor, limbs: tensor, bits: tensor, exponent: tensor,
+    sums: tensor, limbs: tensor, bits: tensor, exponent: tensor, top: tensor,
     LISTS: constexpr, SPAN: constexpr, SEVERAL: constexpr,
 ) -> None:  # fmt: skip
     """One limb of SPAN columns of a cluster's lists in one stripe of rows. Empties `next_heads`.
@@ -86,14 +85,14 @@ def add_lists(
             scales = signs.to(tl.float64)
             if weights is not None:
                 scales *= tl.load(weights + rows, rows >= 0, 0)
-                weight += _limb(scales * two_to(bits), limb, bits, SEVERAL)
+                weight += _limb(scales * two_to(exponent + top), limb, bits, SEVERAL)
             count += tl.where(scales != 0, signs, 0)
             points = load_points(x, shift, factor, d, rows, columns)
             if weights is not None:
                 points *= tl.abs(scales)[:, None]
             total += _limb(points * (signs.to(tl.float64) * two_to(exponent))[:, None], limb, bits, SEVERAL)
         if weights is None:
-            weight = tl.where(limb == 0, count.to(tl.int64) << bits.to(tl.int64), 0)
+            weight = tl.where(limb == 0, count.to(tl.int64) << (exponent + top).to(tl.int64), 0)
         sums += ((tl.load(active + position) * k + cluster) * limbs + limb) * (d + 2)
         change = tl.sum(total, 0)
         tl.atomic_add(sums + columns, change, (columns < d) & (change != 0), sem="relaxed")
@@ -111,16 +110,16 @@ def _joined(sums: tensor, inside: tensor, d: tensor, limbs: tensor, bits: tensor
     return value
 
 
-@kernel(i64="sums active", fp64="centers shifts")
+@kernel(i64="sums active", fp64="centers before shifts")
 def divide_sums(
-    sums: tensor, limbs: tensor, bits: tensor, exponent: tensor, centers: tensor, k: tensor, d: tensor,
-    active: tensor, shifts: tensor, rule: tensor, single: tensor,
+    sums: tensor, limbs: tensor, bits: tensor, exponent: tensor, top: tensor, centers: tensor, before: tensor,
+    k: tensor, d: tensor, active: tensor, shifts: tensor, rule: tensor, single: tensor,
     SPAN: constexpr,
 ) -> None:  # fmt: skip
     center = tl.load(active + tl.program_id(0) // k) * k + tl.program_id(0) % k
     sums += center * limbs * (d + 2)
     filled = tl.load(sums + d + 1) > 0
-    divisor = _joined(sums + d, filled, d, limbs, bits) * two_to(exponent - bits)
+    divisor = _joined(sums + d, filled, d, limbs, bits) * two_to(-top)
     if rule == _UNIT_MEAN:
         squares = tl.zeros((SPAN,), tl.float64)
         for start in range(0, d, SPAN):
@@ -129,16 +128,17 @@ def divide_sums(
             squares += value * value
         divisor = tl.sqrt(tl.sum(squares))
     moves = tl.zeros((SPAN,), tl.float64)
-    if filled & (divisor > 0):
-        for start in range(0, d, SPAN):
-            columns = start + tl.arange(0, SPAN)
+    for start in range(0, d, SPAN):
+        columns = start + tl.arange(0, SPAN)
+        old = tl.load(centers + center * d + columns, columns < d, 0)
+        tl.store(before + center * d + columns, old, columns < d)
+        if filled & (divisor > 0):
             new = _joined(sums + columns, columns < d, d, limbs, bits) / divisor
             if rule == _MAJORITY:
                 new = (new > 0.5).to(tl.float64)
             if single != 0:
                 new = new.to(tl.float32).to(tl.float64)
-            move = new - tl.load(centers + center * d + columns, columns < d, 0)
-            moves += move * move
+            moves += (new - old) * (new - old)
             tl.debug_barrier()  # another thread may hold the same column
             tl.store(centers + center * d + columns, new, columns < d)
     tl.store(shifts + tl.program_id(0), tl.where(filled, tl.sum(moves), -1))
@@ -154,23 +154,13 @@ def center_tile(d: int) -> dict[str, Any]:
     return {"SPAN": 128 if d <= 128 else 512, "num_warps": 4}
 
 
-def fixed_point(precision: Precision) -> tuple[int, int, int]:
-    """The limbs of a sum, the bits that a value has in each, and the exponent that scales it to the first."""
-    bits = min(
-        50, 62 - precision.rows.bit_length()
-    )  # `_ROUNDER` needs under 2**51, and all rows must fit int64
-    top = math.frexp(precision.largest)[1]
-    needed = top - math.frexp(precision.smallest or 5e-324)[1] + (26 if precision.single else 54)
-    return ceil_div(min(needed, _WIDEST_RANGE), bits), bits, bits - top
-
-
 class FixedPointSums:
     """(replicates, k, limbs, d + 2) sums of weighted points, weights and weighted rows."""
 
     def __init__(self, centers: torch.Tensor, precision: Precision, rule: Rule) -> None:
         replicates, k, d = centers.shape
-        self.format = fixed_point(precision)
-        self.limbs = self.format[0]
+        self.format, self.before = precision.grid(ROOM), torch.empty_like(centers)
+        self.limbs = self.format.limbs
         self.sums = centers.new_zeros((replicates, k, self.limbs, d + 2), dtype=torch.int64)
         self.rounding = int(rule), int(precision.single)
         self.shifts = centers.new_empty((replicates, k))
@@ -207,12 +197,19 @@ class FixedPointSums:
 
     def recenter(
         self, centers: torch.Tensor, active: Active, total: Callable[[torch.Tensor], torch.Tensor]
-    ) -> np.ndarray:
+    ) -> Step:
         _, k, d = centers.shape
         divide_sums(
             (len(active) * k,),
-            *(total(self.sums), *self.format, centers, k, Stride(d), active.device, self.shifts),
+            *(total(self.sums), *self.format, centers, self.before, k, Stride(d), active.device, self.shifts),
             *self.rounding,
             **self.center_tile,
         )
-        return self.shifts.cpu().numpy()[: len(active)]
+        shifts, copied = self.shifts.to("cpu", non_blocking=True), torch.cuda.Event()
+        copied.record()
+
+        def read() -> np.ndarray:
+            copied.synchronize()  # not the stream, which by then has the next iteration
+            return shifts.numpy()[: len(active)]
+
+        return Step(read, self.before)

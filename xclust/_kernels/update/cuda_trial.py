@@ -3,18 +3,17 @@
 import numpy as np
 import torch
 
-from xclust._backends import to_host
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs.cuda import TRIAL_REPLICATES, binary_kind
 from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.state import Assignment, Precision, Rule
-from xclust._kernels.update.cuda import FixedPointSums, fixed_point
+from xclust._kernels.update.cuda import ROOM, FixedPointSums
 from xclust._kernels.update.portable import FloatSums
 
 
 def sums_work(block: Block, centers: torch.Tensor, precision: Precision, rule: Rule) -> bool:
-    signature = "sums", binary_kind(block), fixed_point(precision)[0] > 1, rule
+    signature = "sums", binary_kind(block), precision.grid(ROOM).limbs > 1, rule
     return passes_first_use(signature, lambda: _try_sums(block, centers, precision, rule))
 
 
@@ -32,21 +31,15 @@ def _try_sums(block: Block, centers: torch.Tensor, precision: Precision, rule: R
         labels.previous, labels.current = labels.current, (turn % centers.shape[1]).int()
         found.copy_(centers)
         fused.move(block, labels, active)
-        shifts = fused.recenter(found, active, lambda own: own)
+        shifts = fused.recenter(found, active, lambda own: own).shifts()
     labels.previous.fill_(-1)
-
-    def by_definition(rule: Rule) -> tuple[np.ndarray, np.ndarray]:
-        update, moved = FloatSums(centers, precision, rule), centers.clone()
-        update.move(block, labels, active)
-        return update.recenter(moved, active, lambda own: own), to_host(moved)
-
-    (expected_shifts, expected), (_, means) = by_definition(rule), by_definition(Rule.MEAN)
-    close = np.abs(to_host(found) - expected) <= (1e-6 if precision.single else 1e-11) * precision.largest
-    # Rounding alone decides the direction of a mean that cancels, and a majority that is tied.
-    if rule == Rule.UNIT_MEAN:
-        close |= np.linalg.norm(means, axis=2, keepdims=True) < 1e-3
-    elif rule == Rule.MAJORITY:
-        close |= np.abs(means - 0.5) < 1e-6
-    moves = np.where(expected_shifts < 0, -1, np.square(to_host(found - centers)).sum(axis=2))
-    agree = close.all() and np.allclose(shifts, moves, rtol=1e-9, atol=0)
+    expected, definition = centers.clone(), FloatSums(centers, precision, rule)
+    definition.move(block, labels, active)
+    moves = definition.recenter(expected, active, lambda own: own).shifts()
+    # Both add the same whole numbers, so only the last division and rounding can differ.
+    close = (1e-6 if precision.single else 1e-13) * precision.largest
+    agree = torch.allclose(found, expected, rtol=0, atol=close) and torch.equal(fused.before, centers)
+    agree &= np.array_equal(shifts < 0, moves < 0) and np.allclose(
+        np.abs(shifts) ** 0.5, np.abs(moves) ** 0.5, 1e-9, close * centers.shape[2]
+    )
     require_agreement("link_moves, add_lists, divide_sums", agree)

@@ -7,7 +7,7 @@ import numpy as np
 from xclust._backends import Array, namespace, pick, tiles, to_float64, to_host
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.state import Assignment, Precision, Rule
+from xclust._kernels.state import Assignment, Precision, Rule, Step
 
 
 class Medians:
@@ -19,7 +19,7 @@ class Medians:
     def move(self, block: Block, labels: Assignment, active: Active) -> None:
         self.block, self.labels = block, labels
 
-    def recenter(self, centers: Array, active: Active, total: Callable[[Array], Array]) -> np.ndarray:
+    def recenter(self, centers: Array, active: Active, total: Callable[[Array], Array]) -> Step:
         xp = namespace(centers)
         shifts = np.zeros((len(active), centers.shape[1]))
         counted = slice(None) if self.block.weights is None else to_host(self.block.weights) > 0
@@ -36,7 +36,7 @@ class Medians:
                     centers[replicate, cluster, :] = self._median(members[cluster])
             moved = to_host(xp.sum((centers[replicate, ...] - before) ** 2, axis=1))
             shifts[position] = np.where(sizes > 0, moved, -1.0)
-        return shifts
+        return Step(lambda: shifts)
 
     def _median(self, rows: np.ndarray) -> Array:
         x = self.block.x

@@ -2,100 +2,86 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from xclust._backends import (
     Array,
     backend_of,
     chunks,
+    exact_sqrt,
     namespace,
+    on_host,
     pick,
     put,
     squared_lengths,
+    sum_of_squares,
     tile_size,
     to_host,
 )
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.state import TINY, Assignment, Precision, Rule
+from xclust._kernels.state import TINY, Assignment, Precision, Rule, Step
 
 
 class FloatSums:
-    """float64 sums of each cluster's weighted points, weights and weighted rows, kept by moving rows."""
+    """(replicates, k, limbs, d + 2) sums of weighted points, weights and weighted rows, on a `Grid`."""
 
     def __init__(self, centers: Array, precision: Precision, rule: Rule) -> None:
-        xp = namespace(centers)
-        replicates, k, d = centers.shape
-        self.sums = xp.zeros((replicates, k, d + 2), dtype=xp.float64, device=centers.device)
-        self.single, self.rule = precision.single, rule
-        # A huge row that leaves a sum takes the small rows' digits with it. float64 has 53 bits: a range of
-        # 2**24 still leaves a float32 centre its 24, and one of 2**16 costs a float64 centre few that matter.
-        self.from_scratch = precision.largest > precision.smallest * 2.0 ** (24 if self.single else 16)
-        self.tiny = replicates * k * precision.rows * d <= TINY
-        self.from_scratch |= self.tiny
-        self._tiny_terms: tuple[Block | None, Array] = None, None
+        xp, (replicates, k, d) = namespace(centers), centers.shape
+        self.grid, self.single, self.rule = precision.grid(), precision.single, rule
+        self.sums = xp.zeros((replicates, k, self.grid.limbs, d + 2), dtype=xp.float64, device=centers.device)
+        self._all_terms: tuple[Block | None, Array] = None, None
 
     def move(self, block: Block, labels: Assignment, active: Active) -> None:
-        xp = namespace(self.sums)
-        _, k, width = self.sums.shape
-        new, old = labels.current, labels.previous
-        if self.tiny:
-            if self._tiny_terms[0] is not block:
-                self._tiny_terms = block, self._terms(block, slice(0, new.shape[1]))
-            members = new[:, None, :] == xp.arange(k, dtype=new.dtype, device=new.device)[:, None]
-            self.sums += xp.astype(members, xp.float64) @ self._tiny_terms[1]
-            return
-        new, old = self._of(new, active), self._of(old, active)
-        if self.from_scratch:
-            old = xp.full_like(old, -1)
-        (moved,) = xp.nonzero(xp.any(new != old, axis=0))
-        if not moved.shape[0]:
-            return
-        sums = self._of(self.sums, active)
-        if backend_of(sums).scatters_floats:
-            change, step = _change_by_label, max(k, tile_size(sums) // max(width, 2 * len(active)))
+        xp, (_, k, limbs, width), n = namespace(self.sums), self.sums.shape, block.x.shape[0]
+        new, old, sums = (active.of(array) for array in (labels.current, labels.previous, self.sums))
+        # Finding the rows that moved costs a CPU a few calls, and a GPU a wait.
+        if n * (k * len(active) + limbs * width) <= (TINY // width if on_host(sums) else tile_size(sums)):
+            if self._all_terms[0] is not block:
+                self._all_terms = block, self._terms(block, slice(0, n))
+            sums += xp.reshape(_change_by_product(self._all_terms[1], new, old, k), sums.shape)
         else:
-            change, step = _change_by_product, max(1, tile_size(sums) // max(width, k * len(active)))
-        for part in chunks(moved.shape[0], step):
-            rows = moved[part]
-            ends = xp.take(new, rows, axis=1), xp.take(old, rows, axis=1)
-            sums += xp.reshape(change(self._terms(block, rows), *ends, k), sums.shape)
+            by_label = backend_of(sums).scatters_floats
+            change = _change_by_label if by_label else _change_by_product
+            step = tile_size(sums) // max(limbs * width, len(active) * (2 if by_label else k))
+            (moved,) = xp.nonzero(xp.any(new != old, axis=0))
+            for part in chunks(moved.shape[0], max(k if by_label else 1, step)):
+                ends = xp.take(new, moved[part], axis=1), xp.take(old, moved[part], axis=1)
+                sums += xp.reshape(change(self._terms(block, moved[part]), *ends, k), sums.shape)
         if sums is not self.sums:
             put(self.sums, active.device, sums)
 
-    @staticmethod
-    def _of(array: Array, active: Active) -> Array:
-        return array if len(active) == array.shape[0] else pick(array, active.device)
-
     def _terms(self, block: Block, rows: slice | Array) -> Array:
-        xp, points = namespace(self.sums), block.points(rows)
-        terms = xp.ones((points.shape[0], self.sums.shape[2]), dtype=xp.float64, device=self.sums.device)
-        terms[:, :-2] = points
+        xp, points, grid = namespace(self.sums), block.points(rows), self.grid
+        rest = xp.empty((points.shape[0], self.sums.shape[3]), dtype=xp.float64, device=points.device)
+        rest[:, :-2], rest[:, -2] = points, 2.0**grid.top
         if block.weights is not None:
-            weights = pick(block.weights, rows)
-            terms *= weights[:, None]
-            terms[:, -1] = xp.astype(weights > 0, xp.float64)
-        return terms
+            rest[:, :-1] *= pick(block.weights, rows)[:, None]
+        rest[:, :-1] *= 2.0**grid.exponent
+        rest[:, -1] = 1.0 if block.weights is None else xp.astype(pick(block.weights, rows) > 0, xp.float64)
+        limbs = [xp.round(rest)]
+        for _ in range(1, grid.limbs):
+            rest = (rest - limbs[-1]) * 2.0**grid.bits
+            limbs.append(xp.round(rest))
+        return xp.concat(limbs, axis=1) if grid.limbs > 1 else limbs[0]
 
-    def recenter(self, centers: Array, active: Active, total: Callable[[Array], Array]) -> np.ndarray:
-        xp = namespace(centers)
-        sums, old = total(pick(self.sums, active.device)), pick(centers, active.device)
-        if self.from_scratch:
-            self.sums[...] = 0.0
-        filled = sums[:, :, -1:] > 0
+    def recenter(self, centers: Array, active: Active, total: Callable[[Array], Array]) -> Step:
+        xp, limbs, old = namespace(centers), total(active.of(self.sums)), active.of(centers)
+        sums = limbs[:, :, -1, :]
+        for limb in reversed(range(self.grid.limbs - 1)):
+            sums = sums * 2.0**-self.grid.bits + limbs[:, :, limb, :]
         if self.rule == Rule.UNIT_MEAN:
-            divisor = xp.sqrt(squared_lengths(sums[:, :, :-2]))[:, :, None]
+            divisor = exact_sqrt(sum_of_squares(sums[:, :, :-2] + 0))[:, :, None]
         else:
-            divisor = sums[:, :, -2:-1]
-        usable = filled & (divisor > 0)
+            divisor = sums[:, :, -2:-1] * 2.0**-self.grid.top
+        usable = divisor > 0
         new = sums[:, :, :-2] / xp.where(usable, divisor, 1.0)
         if self.rule == Rule.MAJORITY:
             new = xp.astype(new > 0.5, xp.float64)
         elif self.single:
             new = xp.astype(xp.astype(new, xp.float32), xp.float64)
         new = xp.where(usable, new, old)
+        shifts = xp.where(sums[:, :, -1] > 0, squared_lengths(new - old), -1.0)
         put(centers, active.device, new)
-        return np.where(to_host(filled[:, :, 0]), to_host(squared_lengths(new - old)), -1.0)
+        return Step(lambda: to_host(shifts))
 
 
 def _change_by_label(terms: Array, new: Array, old: Array, k: int) -> Array:

@@ -128,7 +128,9 @@ def contingency(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None)
     >>> table.scores()["accuracy"]
     0.75
     """
-    return Contingency(tabulate(labels_true, labels_pred, ignore_index), *homes_of(labels_true, labels_pred))
+    return Contingency(
+        tabulate(labels_true, labels_pred, ignore_index, stay=True), *homes_of(labels_true, labels_pred)
+    )
 
 
 def match_labels(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> Matching:

@@ -134,7 +134,7 @@ def accuracy(table: Table) -> float:
 
 def matched_iou(table: Table) -> float:
     table.require_rows()
-    return math.fsum(best_pairs(table, break_ties=True).iou(table)) / len(table.classes)
+    return math.fsum(best_pairs(table, break_ties=True, any_best=True).iou(table)) / len(table.classes)
 
 
 def purity(table: Table) -> float:

@@ -153,7 +153,7 @@ def pair_confusion_matrix(labels_true: Any, labels_pred: Any, *, ignore_index: A
     array([[8, 0],
            [2, 2]])
     """
-    table = tabulate(labels_true, labels_pred, ignore_index)
+    table = tabulate(labels_true, labels_pred, ignore_index, stay=True)
     both, only_true, only_pred, neither = (2 * count for count in pair_counts(table))
     with guest(table.cells.sizes):
         matrix = move_like(np.array([[neither, only_pred], [only_true, both]], np.int64), table.cells.sizes)

@@ -11,6 +11,7 @@ from xclust._backends import (
     chunks,
     move_like,
     namespace,
+    on_host,
     pick,
     row_major,
     sum_by_label,
@@ -28,6 +29,7 @@ from xclust.metrics._tables.labels import unite_names
 
 # Centroids closer than this share of their clusters' scatter differ only by the rounding of their sums.
 _SAME_CENTROID = 2.0**-48
+_FINISHED_ON_HOST = 1 << 22  # products between centroids: fewer take the host less time than a GPU's waits
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,9 @@ def find_centroids(partition: Partition, shards: Shards) -> Centroids:
         squares = xp.sum(block, axis=1)
         spread += sum_by_label(xp.stack([xp.sqrt(squares), squares], axis=1), codes[tile], count)
     spread = shards.total(spread)
-    return Centroids(sizes, _near_origin(to_float64(anchors)) + offsets, spread[:, 0], spread[:, 1])
+    found = namespace(spread).concat([_near_origin(to_float64(anchors)) + offsets, spread], axis=1)
+    found = to_host(found) if count * count * width <= _FINISHED_ON_HOST and not on_host(found) else found
+    return Centroids(sizes, row_major(found[:, :-2]), found[:, -2], found[:, -1])
 
 
 def _agree_on_clusters(

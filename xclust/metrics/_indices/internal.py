@@ -25,9 +25,9 @@ from xclust._backends import (
     widest_float,
 )
 from xclust._checks import check_choice, check_count
-from xclust._kernels.counts.portable import distinct_index
+from xclust._kernels.counts.portable import distinct_index, total_by_index
 from xclust._kernels.pairs import reduce_pairs
-from xclust._kernels.pairs.points import PairTotals
+from xclust._kernels.pairs.points import Magnitudes, PairTotals
 from xclust._shards import Shards
 from xclust.metrics._indices import centroids as _centroids
 from xclust.metrics._indices.partition import Partition, check_metric, read_partition, require_clusters
@@ -67,7 +67,7 @@ class Indices:
         centroids, (own, _) = self.centroids, self._own_and_nearest("euclidean")
         sums = sum_by_label(own[:, None], move_like(self.partition.codes, own), len(centroids.sizes))[:, 0]
         pairs = np.maximum(centroids.sizes * (centroids.sizes - 1.0), 1)
-        return _centroids.davies_bouldin(centroids, sums / move_like(pairs, sums))
+        return _centroids.davies_bouldin(centroids, move_like(sums / move_like(pairs, sums), centroids.means))
 
     def dunn(self) -> float:
         require_clusters(self.partition.sizes, "dunn", allow_all_singletons=True)
@@ -243,5 +243,6 @@ def _sample(partition: Partition, metric: str, count: int, random_state: Any) ->
     with guest(x):
         chosen = move_like(random_state.permutation(x.shape[0])[:count].astype(np.int64), x)
         present, codes = distinct_index(partition.codes[chosen])
+        sizes = to_host(total_by_index(codes, present.shape[0]))
         rows = x[chosen[:, None], chosen[None, :]] if metric == "precomputed" else pick(x, chosen)
-        return Partition(rows, partition.names[to_host(present)], codes)
+        return Partition(rows, partition.names[to_host(present)], codes, sizes, Magnitudes.of(rows))

@@ -1,14 +1,13 @@
 """Rows with their clusters: the checked input of every internal index."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from xclust._backends import Array, guest, namespace, tiles, to_host, working_float
+from xclust._backends import Array, guest, namespace, tiles, working_float
 from xclust._checks import check_choice, check_finite, check_matrix, check_not_flushed
-from xclust._kernels.counts.portable import total_by_index
 from xclust._kernels.pairs.points import Magnitudes
 from xclust.metrics._tables.labels import Labels, read_labels
 from xclust.metrics._tables.table import UndefinedScoreError
@@ -24,22 +23,17 @@ def check_metric(metric: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """Finite rows `x`, the distinct labels (`names`, on the host), and each row's place among them."""
+    """Finite rows `x`, the distinct labels (`names`, on the host), each row's place among them."""
 
     x: Array
     names: np.ndarray
     codes: Array
-    known_magnitudes: Magnitudes | None = None
+    sizes: np.ndarray
+    magnitudes: Magnitudes
 
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return to_host(total_by_index(self.codes, len(self.names)))
-
-    @cached_property
-    def magnitudes(self) -> Magnitudes:
-        found = self.known_magnitudes or Magnitudes.of(self.x)
-        check_not_flushed(self.x, found.greatest, "X")
-        return found
+    @classmethod
+    def of(cls, x: Array, labels: Labels, magnitudes: Magnitudes) -> "Partition":
+        return cls(x, *labels.moved_like(x).counted(), magnitudes)
 
 
 def read_partition(
@@ -56,16 +50,19 @@ def read_partition(
     read = read_labels(labels, labels_name)
     check_one_per_row(x, read, x_name, labels_name)
     with guest(x):
-        check_finite(x, x_name)
+        magnitudes = Magnitudes.of(x)
+        if not math.isfinite(magnitudes.greatest):
+            check_finite(x, x_name)
+        check_not_flushed(x, magnitudes.greatest, x_name)
         if metric == "precomputed":
             _check_distances(x, x_name)
-        return Partition(x, *read.moved_like(x).compact())
+        return Partition.of(x, read, magnitudes)
 
 
 def partitions_of(x: Array, labellings: list[Array]) -> list[Partition]:
     """A partition for each labelling of the rows `x`, which have been checked."""
     magnitudes = Magnitudes.of(x)
-    return [Partition(x, *read_labels(labels, "labels").compact(), magnitudes) for labels in labellings]
+    return [Partition.of(x, read_labels(labels, "labels"), magnitudes) for labels in labellings]
 
 
 def check_one_per_row(x: Array, labels: Labels, x_name: str, labels_name: str) -> None:

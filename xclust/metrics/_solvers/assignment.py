@@ -28,19 +28,22 @@ class Pairs(NamedTuple):
         return self.sizes / (table.margins[0][self.rows] + table.margins[1][self.columns] - self.sizes)
 
 
-def best_pairs(table: Table, *, break_ties: bool) -> Pairs:
-    """The matched cells. With `break_ties`, the greatest total IoU decides among equally good matchings."""
+def best_pairs(table: Table, *, break_ties: bool, any_best: bool = False) -> Pairs:
+    """The matched cells. With `break_ties`, the greatest total IoU decides among equally good matchings.
+
+    `any_best` says that only the totals matter, so that paths may differ in which pairs give them.
+    """
     cells = table.cells
     with guest(cells.sizes):
         if cells.shape[0] * cells.shape[1] <= _ALWAYS_SOLVED_WHOLE:
-            return _solve(table, Pairs.of(cells.sparse()), break_ties)
+            return _solve(table, Pairs.of(cells.sparse()), break_ties, any_best)
         sure = cells.select(_outweighs_rivals(cells))
         settled = Pairs.of(sure)
         if len(settled.sizes) == min(cells.shape):
             return settled
         free = [cells.spread(axis, sure.totals(axis, sure.sizes) == 0) for axis in (0, 1)]
         contested = Pairs.of(cells.select((cells.sizes > 0) & free[0] & free[1]))
-    return Pairs(*np.concatenate([settled, _solve(table, contested, break_ties)], axis=1))
+    return Pairs(*np.concatenate([settled, _solve(table, contested, break_ties, any_best)], axis=1))
 
 
 def _outweighs_rivals(cells: Cells) -> Array:
@@ -60,7 +63,7 @@ def _outweighs_rivals(cells: Cells) -> Array:
     return cells.sizes > rivals[0] + rivals[1]
 
 
-def _solve(table: Table, cells: Pairs, break_ties: bool) -> Pairs:
+def _solve(table: Table, cells: Pairs, break_ties: bool, any_best: bool) -> Pairs:
     """The best matching among `cells`, which are in row-major order."""
     if not len(cells.sizes):
         return cells
@@ -80,7 +83,7 @@ def _solve(table: Table, cells: Pairs, break_ties: bool) -> Pairs:
         partner[matched] = partners
         chosen = partner[rows] == columns
     else:
-        from xclust.metrics._solvers.sparse_matching import heaviest_matching
+        from xclust._kernels.matching import heaviest_matching
 
-        chosen = heaviest_matching(rows, columns, weights, shape)
+        chosen = heaviest_matching(rows, columns, weights, shape, any_best=any_best)
     return Pairs(*(array[chosen] for array in cells))

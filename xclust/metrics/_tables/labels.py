@@ -21,7 +21,7 @@ from xclust._backends import (
 )
 from xclust._checks import first_true
 from xclust._kernels.counts import integer_range
-from xclust._kernels.counts.portable import computable_integers, distinct_index
+from xclust._kernels.counts.portable import computable_integers, distinct_index, total_by_index
 
 _WIDEST_SPAN = 2**31  # the product of two spans must fit in int64
 
@@ -46,9 +46,18 @@ class Labels:
 
     def compact(self) -> tuple[np.ndarray, Array]:
         """The distinct labels in order, on the host, and each row's place among them."""
+        return self.counted()[:2]
+
+    def counted(self) -> tuple[np.ndarray, Array, np.ndarray]:
+        """`compact`, and each label's number of rows, on the host."""
         xp = namespace(self.ids)
-        present, index = distinct_index(xp.astype(self.ids, xp.int64) - self.span.start, len(self.span))
-        return self.decode(present), index
+        offsets = xp.astype(self.ids, xp.int64) - self.span.start
+        if len(self.span) > 4 * offsets.shape[0]:
+            present, index = distinct_index(offsets)
+            return self.decode(present), index, to_host(total_by_index(index, present.shape[0]))
+        sizes = to_host(total_by_index(offsets, len(self.span)))
+        index = offsets if sizes.all() else move_like(np.cumsum(sizes > 0) - 1, offsets)[offsets]
+        return self.decode(np.flatnonzero(sizes)), index, sizes[sizes > 0]
 
     def moved_like(self, like: Array) -> "Labels":
         return replace(self, ids=move_like(self.ids, like))

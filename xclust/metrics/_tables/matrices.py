@@ -46,7 +46,7 @@ def contingency_matrix(
         raise ValueError(f"eps must be a finite number of at least 0, or None, not {eps!r}")
     if eps is not None and sparse:
         raise ValueError("eps would fill every cell, so it cannot be used with sparse=True; drop one of them")
-    cells = tabulate(labels_true, labels_pred, ignore_index).cells
+    cells = tabulate(labels_true, labels_pred, ignore_index, stay=True).cells
     xp = namespace(cells.sizes)
     dtype = _numpy_dtype(dtype)
     with guest(cells.sizes):
@@ -85,6 +85,8 @@ def read_matrix(contingency: Any) -> Table:
         sizes = matrix[rows, columns]
     if not np.all(np.isfinite(sizes) & (sizes >= 0) & (sizes == np.floor(sizes))):
         raise ValueError("contingency must hold counts, which are whole and not negative; leave out any eps")
+    if sizes.sum(dtype=np.float64) >= 2**62:
+        raise ValueError("contingency must count fewer than 2**62 rows in all; divide it by a common factor")
     rows, columns, sizes = (array[sizes > 0].astype(np.int64) for array in (rows, columns, sizes))
     return Table(
         np.arange(shape[0]), np.arange(shape[1]), SparseCells((rows, columns), sizes, shape)

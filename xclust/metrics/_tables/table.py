@@ -12,6 +12,8 @@ from xclust._kernels.counts.portable import distinct_index, distinct_totals
 from xclust.metrics._tables.cells import Cells, DenseCells, SparseCells, cells_at, count_occupied, suits_dense
 from xclust.metrics._tables.labels import check_ignore_index, read_pair, unite_names
 
+_SCORED_ON_HOST = 1 << 14  # cells: the host scores fewer in less time than a GPU's waits would take
+
 
 class UndefinedScoreError(ValueError):
     """The input is valid, but this score has no value for it."""
@@ -135,15 +137,16 @@ def table_of_cells(classes: Array, clusters: Array, sizes: Array) -> Table:
         return Table(to_host(classes), to_host(clusters), cells_at(*found, shape))
 
 
-def tabulate(labels_true: Any, labels_pred: Any, ignore_index: Any = None) -> Table:
-    """Count the rows of two labellings on their device."""
+def tabulate(labels_true: Any, labels_pred: Any, ignore_index: Any = None, *, stay: bool = False) -> Table:
+    """Count two labellings on their device. A small table then goes to the host, unless it must `stay`."""
     ignore_index = check_ignore_index(ignore_index)
     true, pred = read_pair(labels_true, labels_pred)
     shape = len(true.span), len(pred.span)
     cells: Cells
     with guest(true.ids):
         if suits_dense(shape, true.ids.shape[0]):
-            cells = DenseCells(count_cells(true.ids, pred.ids, true.span, pred.span))
+            counts = count_cells(true.ids, pred.ids, true.span, pred.span)
+            cells = DenseCells(counts if stay or shape[0] * shape[1] > _SCORED_ON_HOST else to_host(counts))
             classes, clusters = np.arange(shape[0]), np.arange(shape[1])
         else:
             cells = count_occupied(true.ids, pred.ids, true.span, pred.span)

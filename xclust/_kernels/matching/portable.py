@@ -72,5 +72,7 @@ def _carry_most(starts: np.ndarray, ends: np.ndarray, excess: np.ndarray) -> np.
     moved = (place[starts] >= 0) & (place[ends] >= 0)
     if moved.any():
         flow = maximum_flow(network[between][:, between], place[source], place[sink]).flow
-        moved[moved] = flow[place[starts[moved]], place[ends[moved]]] > 0
+        moved[moved] = (
+            csr_array(flow)[place[starts[moved]], place[ends[moved]]] > 0
+        )  # older SciPy gives a matrix
     return moved

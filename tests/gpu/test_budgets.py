@@ -1,0 +1,130 @@
+"""A launch costs the host microseconds, and a wait drains the GPU's queue. Each call has a budget of both."""
+
+from collections import defaultdict
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+import xclust
+from tests.kmeans.support import blobs, mixture, naive_lloyd
+from xclust._kmeans import fit
+
+
+@pytest.fixture
+def counted(rehearsed):
+    """The log of a call, after a first has passed its trials."""
+
+    def count(call):
+        call()
+        with rehearsed.logged() as log:
+            call()
+        return log
+
+    return count
+
+
+@pytest.fixture
+def fused(backend, rehearsed):
+    if not backend.fused:
+        pytest.skip("concerns the fused path")
+
+
+def test_an_iteration(backend, counted):
+    n, d, k = (300, 16, 8) if backend.fused else (10_000, 32, 100)
+    x = backend.asarray(mixture(n, d, 1))
+    short, long = (counted(lambda i=i: xclust.kmeans(x, k, init=x[:k], max_iter=i, tol=0)) for i in (3, 5))
+    launches, waits = ((long.total(kind) - short.total(kind)) / 2 for kind in ("launch", "wait"))
+    assert launches <= (6 if backend.fused else 100)
+    assert waits <= (0 if backend.fused else 2)
+
+
+@pytest.mark.parametrize("max_iter", [1, 2, 3, 4, 300])
+def test_running_ahead_changes_no_result(backend, fused, max_iter):
+    x = mixture(200, 12, 4, spread=2)
+    starts = x[:12].reshape(3, 4, 12).copy()
+    starts[1, 2:] = [[90], [99]]  # clusters to refill
+    found, expected = (
+        xclust.kmeans(rows, 4, init=starts, max_iter=max_iter, tol=1e-2) for rows in (backend.asarray(x), x)
+    )
+    np.testing.assert_array_equal(backend.to_numpy(found.replicate_centers), expected.replicate_centers)
+    np.testing.assert_allclose(backend.to_numpy(found.replicate_inertia), expected.replicate_inertia, 1e-12)
+    assert (found.n_iter, found.converged) == (expected.n_iter, expected.converged)
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "replicates", "launches"), [(3000, 10, 50, 80), (50_000, 100, 10, 300), (70_000, 1024, 1, 600)]
+)
+def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launches):
+    """The sizes of G1, G3 and G4, but for the columns. Kernels that only choose rows are counted, not run."""
+    launch, seed = import_module("xclust._kernels.runtime.launch"), fit.plus_plus_starts
+    call, outputs = launch.Kernel.__call__, defaultdict(str, screen="current", take_and_draw="chosen")
+
+    def count_only(kernel, grid, *arguments, **constants):
+        if kernel.name == "fill_costs":
+            return call(kernel, grid, *arguments, **constants)
+        rehearsed.note("launch", kernel.name)
+        if output := outputs[kernel.name]:
+            launch.torch.Tensor.numpy(plain(arguments[kernel.function.arg_names.index(output)])).fill(0)
+        return None
+
+    def seed_only(assigner, *arguments):
+        with rehearsed.logged() as log:
+            seed(assigner, *arguments)
+        raise LookupError(log)
+
+    plain = import_module("tests.rehearsal.torch_cuda").plain
+    monkeypatch.setattr(launch.Kernel, "__call__", count_only)
+    monkeypatch.setattr(fit, "plus_plus_starts", seed_only)
+    monkeypatch.setattr(
+        "xclust._kernels.dispatch._passed", type("All", (), {"__contains__": lambda *_: True})()
+    )
+    with pytest.raises(LookupError) as stopped:
+        xclust.kmeans(backend.asarray(mixture(n, 4, 1)), k, n_init=replicates, random_state=0)
+    (log,) = stopped.value.args
+    assert "take_and_draw" in {event.name for event in log}
+    assert log.total("launch") <= launches
+    assert log.total("wait") <= 6
+
+
+def test_the_scores(backend, counted):
+    rng = np.random.default_rng(0)
+    true, pred, x = map(backend.asarray, (*rng.integers(10, size=(2, 2000)), mixture(2000, 16, 1)))
+    assert counted(lambda: xclust.evaluate(true, pred)).total("wait") <= 4
+    assert counted(lambda: xclust.evaluate(true, pred, x=x)).total("wait") <= 8
+
+
+def test_a_metrics_update(backend, counted):
+    pytest.importorskip("torchmetrics")
+    if backend.library != "torch":
+        pytest.skip("concerns only torch")
+    metric, labels = xclust.torch.ClusteringScores().to("cuda"), backend.asarray(np.arange(50) % 3)
+    log = counted(lambda: metric.update(labels, labels))
+    assert (log.total("launch"), log.total("wait")) == (1, 0)
+
+
+@pytest.mark.parametrize(("rows", "value"), [(slice(None), 1.7e9), (slice(None, None, 100), 1e20)])
+def test_a_huge_column_is_no_cliff_for_the_search(backend, fused, counted, rows, value):
+    clean = mixture(600, 32, 1, spread=0)
+    dirty = clean.copy()
+    dirty[rows, 3] = value
+
+    def work(x):
+        log = counted(lambda: xclust.kmeans(backend.asarray(x), 40, init=x[:40], max_iter=1))
+        return sum(e.amount for e in log if e.kind == "instructions" and e.name in ("screen", "recheck"))
+
+    assert work(dirty) < 2 * work(clean)
+    result = xclust.kmeans(backend.asarray(dirty), 40, init=dirty[:40], max_iter=1)
+    np.testing.assert_array_equal(
+        backend.to_numpy(result.labels), naive_lloyd(dirty, dirty[:40], max_iter=1)[0]
+    )
+
+
+def test_tight_distant_clusters_are_no_cliff_for_silhouettes(backend, fused, counted):
+    def work(centres):
+        x, labels = blobs(centres, m=256, sd=1, d=64)
+        return counted(lambda: xclust.metrics.silhouette_score(backend.asarray(x), labels)).total(
+            "instructions"
+        )
+
+    assert work([0, 100, 200]) < 1.2 * work([0, 0, 0])

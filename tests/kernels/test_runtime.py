@@ -1,0 +1,135 @@
+"""numba's kernels as guests in a process: its limits on threads, its interrupts, and a cache that fails."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+
+import xclust
+from tests.kmeans.support import mixture
+
+numba = pytest.importorskip("numba")
+
+# The quickest job to compile.
+COUNT = """
+import numpy as np, xclust
+def count():
+    with xclust.use_kernels("fused"):
+        return xclust.metrics.purity_score(np.arange(2_000_000) % 2, np.arange(2_000_000) % 3)
+"""
+
+
+def python(code, cache):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "OMP_NUM_THREADS": "2"}
+    done = subprocess.run(
+        [sys.executable, "-c", COUNT + code], capture_output=True, text=True, env=environment
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split(), done.stderr
+
+
+@pytest.mark.parametrize("limit", ["none", "threadpoolctl", "torch", "numba"])
+def test_a_limit_on_threads_is_kept(limit, monkeypatch, request):
+    from xclust._kernels.runtime import threads
+
+    threadpoolctl, x, helpers = pytest.importorskip("threadpoolctl"), mixture(40_000, 8, 5), []
+    if min(numba.config.NUMBA_NUM_THREADS, os.cpu_count()) < 2:
+        pytest.skip("needs two cores")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(threads, "submit", lambda pool, task: helpers.append(task) or pool.submit(task))
+    if limit in ("torch", "numba"):
+        library = pytest.importorskip(limit)
+        x, before = library.from_numpy(x) if limit == "torch" else x, library.get_num_threads()
+        request.addfinalizer(lambda: library.set_num_threads(before))
+        library.set_num_threads(1)
+    with (
+        threadpoolctl.threadpool_limits(1 if limit == "threadpoolctl" else 2, "blas"),
+        xclust.use_kernels("fused"),
+    ):
+        xclust.kmeans(x, 5, n_init=2, max_iter=3)
+    assert bool(helpers) == (limit == "none")
+
+
+def test_a_damaged_or_full_cache_costs_at_most_a_warning(tmp_path):
+    full = """
+from numba.core.caching import IndexDataCacheFile
+def refuse(*arguments):
+    raise OSError(28, "No space left on device")
+save, IndexDataCacheFile.save = IndexDataCacheFile.save, refuse
+print(count())
+IndexDataCacheFile.save = save
+from xclust._kernels.counts import cpu
+cpu._count.recompile()
+"""
+    printed, errors = python(full, tmp_path)
+    assert (printed, errors.count("No space left")) == (["0.5000005"], 1)
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(index.read_bytes()[:40])
+    assert python("print(count())", tmp_path) == (["0.5000005"], "")
+
+
+def test_a_thread_may_outlive_the_main_one(tmp_path):
+    code = """
+import threading
+def late():
+    threading.main_thread().join()
+    print(count())
+threading.Thread(target=late).start()
+"""
+    assert python(code, tmp_path) == (["0.5000005"], "")
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_while_numba_loads_or_compiles(tmp_path):
+    code = """
+import signal, sys, threading, time
+def interrupt():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    time.sleep(0.1)
+def interrupted():
+    try:
+        count()
+    except KeyboardInterrupt:
+        print("interrupted")
+class Loading:
+    def find_spec(self, name, *rest):
+        if name == "numba.core.decorators":
+            interrupt()
+sys.meta_path.insert(0, Loading())
+interrupted()
+import xclust._kernels.runtime.cache  # waits for the import that goes on
+from numba.core.codegen import JITCodeLibrary as Library
+hook = Library._object_compiled_hook
+def once(*arguments):  # LLVM calls it through ctypes, which swallows exceptions
+    if not done:
+        done.append(interrupt())
+    return hook(*arguments)
+done, Library._object_compiled_hook = [], staticmethod(once)
+interrupted()
+print(count())
+"""
+    assert python(code, tmp_path) == (["interrupted", "interrupted", "0.5000005"], "")
+
+
+def test_many_small_calls_get_the_kernels(monkeypatch):
+    from xclust._kernels import dispatch
+
+    x, cached, patience = mixture(60, 3, 2), False, dispatch.Patience()
+    monkeypatch.setattr("xclust._kmeans.rows._patience", defaultdict(lambda: patience))
+    monkeypatch.setattr("xclust._kernels.runtime.cache.is_compiled", lambda job: cached)
+
+    def path():
+        with dispatch.paths_taken() as taken, xclust.use_kernels("auto"):
+            xclust.kmeans(x, 2)
+        return taken[0]
+
+    assert path() == "portable"
+    patience.LOADING = patience.spent / 2
+    assert path() == "portable"  # it has not waited as long as compiling takes
+    cached = True
+    assert path() == "numba"
+    cached, patience.COMPILING = False, patience.spent / 2
+    assert path() == "numba"

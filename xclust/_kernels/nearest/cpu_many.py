@@ -1,0 +1,145 @@
+"""Nearest centres among hundreds or more, on a CPU, with state that grows only as the rows do.
+
+Each row keeps one bound, on its distance to any centre but its own (Hamerly, "Making k-means even faster",
+2010). The centres that moved most would wear it away, so every row is scored against those. Only a row that
+the bound then leaves open is scored against all.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from xclust._backends import squared_lengths
+from xclust._data.block import Block
+from xclust._data.segments import Active
+from xclust._kernels.costs.cpu import Points, points_of
+from xclust._kernels.nearest import cpu_codes
+from xclust._kernels.nearest.cpu_blocks import Standing, Targets, new_block_scratch, search_blocks
+from xclust._kernels.nearest.cpu_codes import Coded, blank_codes
+from xclust._kernels.runtime.lanes import has_byte_products
+from xclust._kernels.runtime.products import ROWS, VECTORS
+from xclust._kernels.runtime.threads import run_ranges
+from xclust._kernels.state import Assignment
+
+# Columns. With fewer, bytes are too coarse for the gaps between centres; with more, a product could leave
+# int32.
+_SUITS_BYTES = range(64, 1 << 16)
+_MEASURING_COST = 60  # of one float64 distance, in byte products of a row and a centre
+_PASS_COST = 40  # of packing and finishing a row, in the same unit
+_PILOT_ROWS, _SAMPLED_ROWS = 2 * ROWS, 1024
+
+
+class _Replicate:
+    """One replicate's centres as last seen, and its rows' costs and bounds."""
+
+    def __init__(self, labels: np.ndarray, centers: np.ndarray) -> None:
+        labels[:] = -1
+        self.last = centers.copy()
+        self.standing = Standing(labels, np.full(len(labels), np.inf), np.zeros(len(labels), np.float32))
+
+    def follow(self, centers: np.ndarray, scale: float) -> np.ndarray:
+        """A bound on how far each centre has moved, which is 0 only for one that has not."""
+        self.last -= centers
+        drift = np.sqrt(squared_lengths(self.last)) * (scale * (1 + 1e-6)) + 1e-30 * self.last.any(axis=1)
+        self.last[...] = centers
+        return drift
+
+    def cheapest_rest(self, drift: np.ndarray, scale: float) -> float:
+        """The drift above which centres are best scored, judged on a sample; -1 to score them all at once."""
+        sample = slice(None, None, max(1, len(self.standing.labels) // _SAMPLED_ROWS))
+        labels, costs, lower = (column[sample] for column in self.standing)
+        if labels[0] < 0:
+            return -1.0
+        # In many dimensions a move is nearly at right angles to most rows, so a tenth of it shows in a
+        # distance.
+        gaps, own = lower - np.sqrt(costs) * scale, 0.1 * drift[labels]
+        rests = np.append(0.0, np.sort(drift)[np.array([2, 4, 6, 7]) * len(drift) // 8])[:, None]
+        left_open = np.mean((gaps < rests + own) & (rests + own > 0), axis=1)
+        work = np.mean(drift > rests, axis=1) + left_open + _PASS_COST / len(drift)
+        return float(rests[work.argmin(), 0]) if work.min() < 0.9 else -1.0
+
+
+class BlockSearch:
+    """Screens by products of bytes where that pays, else of int16, and settles what they leave in float64."""
+
+    def __init__(self, points: Points, origin: np.ndarray, scale: float) -> None:
+        self.points, self.origin, self.scale = points, origin, scale
+        self.in_bytes = has_byte_products() and points.x.shape[1] in _SUITS_BYTES
+        self.rows = self._encoded(points, len(points.x), unsigned=True)
+
+    def _encoded(self, points: Points, room: int, *, unsigned: bool) -> Coded:
+        n, d = points.x.shape
+        coded = blank_codes(room, -(-d // (4 if self.in_bytes else 2)))
+        frame = points, self.origin, self.scale, coded
+        as_bytes, as_pairs = (
+            (*frame, coded.pairs.view(np.uint8), 128 * unsigned),
+            (*frame, coded.pairs.view(np.int16)),
+        )
+        encode = (
+            partial(cpu_codes.encode_bytes, *as_bytes)
+            if self.in_bytes
+            else partial(cpu_codes.encode_rows, *as_pairs)
+        )
+        run_ranges(lambda start, stop: encode(np.empty(d), start, stop), n, n * (2 * d + 60))
+        return coded
+
+    def _targets(self, centers: np.ndarray, clusters: np.ndarray, rest: float) -> Targets:
+        room = -(-max(1, len(clusters)) // VECTORS) * VECTORS
+        coded = self._encoded(
+            points_of(Block(centers[clusters] if rest >= 0 else centers)), room, unsigned=False
+        )
+        bias = coded.pairs.view(np.int8).sum(axis=1, dtype=np.int32) * np.int32(-128 * self.in_bytes)
+        return Targets(
+            coded, bias, np.pad(clusters, (0, room - len(clusters)), constant_values=-1), self.in_bytes, rest
+        )
+
+    def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:
+        (n, _), known = self.points.x.shape, labels.cache or {}
+        labels.cache = known if labels.may_cache else None
+        for replicate in active.host.tolist():
+            labels.previous[replicate], own = labels.current[replicate], centers[replicate]
+            if replicate not in known:
+                self._pilot(own)
+            state = known.pop(replicate, None) or _Replicate(labels.current[replicate], own)
+            drift, listed = state.follow(own, self.scale), np.arange(n)
+            if (rest := state.cheapest_rest(drift, self.scale)) >= 0:
+                movers = self._targets(own, np.flatnonzero(drift > rest), rest)
+                listed, drift = (
+                    np.flatnonzero(self._search(own, drift, movers, state.standing, listed)[0]),
+                    0 * drift,
+                )
+            self._search(own, drift, self._targets(own, np.arange(len(own)), -1.0), state.standing, listed)
+            if labels.may_cache:
+                known[replicate] = state
+
+    def _pilot(self, centers: np.ndarray) -> None:
+        """Go over to int16 for good if, on a few rows, bytes leave more to measure than they save."""
+        n, k = len(self.points.x), len(centers)
+        if self.in_bytes and n > 8 * _PILOT_ROWS:
+            trial, listed = (
+                _Replicate(np.empty(n, np.int32), centers),
+                np.arange(_PILOT_ROWS) * n // _PILOT_ROWS,
+            )
+            targets = self._targets(centers, np.arange(k), -1.0)
+            if self._search(centers, np.zeros(k), targets, trial.standing, listed)[
+                1
+            ] * _MEASURING_COST > k * len(listed):
+                self.in_bytes = False
+                self.rows = self._encoded(self.points, n, unsigned=True)
+
+    def _search(
+        self, centers: np.ndarray, drift: np.ndarray, targets: Targets, standing: Standing, listed: np.ndarray
+    ) -> tuple[np.ndarray, int]:
+        """Which rows are left open, and how many further distances were measured."""
+        (n, d), words, count = self.points.x.shape, self.rows.pairs.shape[1], len(targets.clusters)
+        is_open, measured = np.zeros(n, dtype=bool), []
+        shared = self.points, self.rows, centers, drift, targets, standing
+
+        def search(start: int, stop: int) -> None:
+            scratch = new_block_scratch(words, count, d)
+            measured.append(
+                search_blocks(*shared, listed[start * ROWS : stop * ROWS], self.scale, is_open, scratch)
+            )
+
+        run_ranges(search, -(-len(listed) // ROWS), len(listed) * (count + _PASS_COST) * (words + 8) / 16)
+        return is_open, sum(measured)
