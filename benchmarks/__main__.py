@@ -14,6 +14,8 @@ from benchmarks.timing import Row
 SUITES = {
     "cpu": {
         "kmeans": "kmeans_cpu.rows",
+        "tables": "kmeans_cpu.table_rows",
+        "cliffs": "cliffs.rows",
         "shapes": "kmeans_cpu.shape_rows",
         "scaling": "kmeans_cpu.scaling_rows",
         "quality": "quality.rows",
@@ -31,7 +33,7 @@ SUITES = {
 }
 LIBRARIES = (
     *("numpy", "numba", "torch", "triton", "cupy", "scikit-learn", "torchmetrics"),
-    *("faiss", "flash", "cuml", "xclust"),
+    *("faiss", "superkmeans", "flash", "cuml", "xclust"),
 )
 
 

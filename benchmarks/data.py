@@ -61,3 +61,25 @@ def banking77() -> np.ndarray:
 
 def iris() -> np.ndarray:
     return np.loadtxt(DATA / "iris.data", np.float32, delimiter=",", usecols=range(4))
+
+
+def _token_table(model: str, tensor: str) -> np.ndarray:
+    """Downloaded on first use. Without the libraries or a network it is missing, like any other data."""
+    try:
+        from huggingface_hub import hf_hub_download
+        from safetensors import safe_open
+
+        path = hf_hub_download(model, "model.safetensors")
+    except (ImportError, OSError) as error:
+        raise FileNotFoundError(f"{model}: {error}") from None
+    with safe_open(path, "np") as tensors:
+        return tensors.get_tensor(tensor)
+
+
+def gpt2_table() -> np.ndarray:
+    return _token_table("openai-community/gpt2", "wte.weight")
+
+
+def minilm_table() -> np.ndarray:
+    model = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    return _token_table(model, "embeddings.word_embeddings.weight")

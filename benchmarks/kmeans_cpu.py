@@ -1,7 +1,7 @@
 """k-means on a CPU, on float32 rows and every core."""
 
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -54,6 +54,26 @@ def _faiss(x: np.ndarray, k: int, options: dict[str, Any]) -> Fit | None:
     return fit
 
 
+def _superkmeans(x: np.ndarray, k: int, options: dict[str, Any]) -> Fit | None:
+    """Ten flat iterations on all rows. It draws its own starts, and its time leaves out the final labels."""
+    if not find_spec("superkmeans"):
+        return None
+    whole = {"sampling_fraction": 1.0, "max_points_per_cluster": len(x), "early_termination": False}
+    model = partial(
+        import_module("superkmeans").SuperKMeans, k, x.shape[1], hierarchical=False, iters=10, **whole
+    )
+    return lambda: (np.zeros(len(x), int), model().train(x))
+
+
+PEERS = {
+    "scikit-learn": partial(_estimator, "sklearn.cluster"),
+    "scikit-learn-intelex": partial(_estimator, "sklearnex.cluster"),
+    "faiss": _faiss,
+    "SuperKMeans": _superkmeans,
+}
+GENERAL_PEERS = ("scikit-learn", "scikit-learn-intelex", "faiss", "xclust without numba")
+
+
 def peak_bytes(call: Callable[[], Any]) -> int:
     tracemalloc.start()
     call()
@@ -68,20 +88,21 @@ def product_ceiling() -> float:
     return 2 * 2048**3 / race("", lambda: square @ square, {})[0].seconds
 
 
-def fit_row(title: str, x: np.ndarray, k: int, options: dict[str, Any], *, every_peer: bool = True) -> Row:
+def fit_row(
+    title: str, x: np.ndarray, k: int, options: dict[str, Any], against: Sequence[str] = GENERAL_PEERS
+) -> Row:
     def ours(kernels: str = "auto") -> tuple[np.ndarray, np.ndarray]:
         with xclust.use_kernels(kernels):
             result = xclust.kmeans(x, k, **options)
         return result.labels, result.centers
 
-    peers = {"scikit-learn": _estimator("sklearn.cluster", x, k, options)}
-    if every_peer:
-        peers["scikit-learn-intelex"] = _estimator("sklearnex.cluster", x, k, options)
-        peers["faiss"] = _faiss(x, k, options)
-        peers["xclust without numba"] = partial(ours, "portable")
+    peers = {
+        name: PEERS[name](x, k, options) if name in PEERS else partial(ours, "portable") for name in against
+    }
     title = f"{title}: {len(x):,}×{x.shape[1]:,}, k = {k:,}, R = {options['n_init']}"
-    row, answers = race(title, ours, peers, rounds=5 if x.size > 10**4 else 15)
+    row, answers = race(title, ours, peers, rounds=15 if x.size < 10**4 else 5 if x.size < 2 * 10**7 else 2)
     inertia, row.checks["wrong labels"] = audit(x, *answers.pop("xclust"))
+    row.checks["inertia"] = inertia
     row.checks |= {f"{name} inertia ratio": audit(x, *found)[0] / inertia for name, found in answers.items()}
     row.checks["peak MB beyond x"] = peak_bytes(ours) / 1e6
     return row
@@ -96,15 +117,21 @@ def _fill_the_cache() -> None:
     """Until some job has compiled the kernels, a medium one does not wait for them."""
     if find_spec("numba"):
         with xclust.use_kernels("fused"):
-            xclust.kmeans(data.mixture(500, 40, 3)[0], 3, random_state=0)
+            for d, k in [(4, 3), (40, 3), (80, 250)]:  # one for each search
+                xclust.kmeans(data.mixture(2000, d, k)[0], k, n_init=1, random_state=0)
 
 
-def _real_row(title: str, load: Callable[[], np.ndarray], k: int, replicates: int) -> Iterator[Row]:
+def _present(title: str, load: Callable[[], np.ndarray]) -> Iterator[np.ndarray]:
     try:
         x = load()
     except FileNotFoundError as error:
         print(f"{title} is not run: {error}")
     else:
+        yield x
+
+
+def _real_row(title: str, load: Callable[[], np.ndarray], k: int, replicates: int) -> Iterator[Row]:
+    for x in _present(title, load):
         yield fit_row(title, x, k, {"n_init": replicates, "random_state": 0})
 
 
@@ -115,10 +142,27 @@ def rows() -> Iterator[Row]:
     ceiling = product_ceiling()
     for name, n, d, k, iterations in [("C3", 100_000, 128, 1024, 10), ("C4", 10**6, 8, 16, 20)]:
         x = data.mixture(n, d, k)[0]
-        row = fit_row(f"{name} {iterations} iterations", x, k, _fixed(x, k, iterations))
+        row = fit_row(
+            f"{name} {iterations} iterations",
+            x,
+            k,
+            _fixed(x, k, iterations),
+            [*GENERAL_PEERS, *["SuperKMeans"] * (name == "C3")],
+        )
         row.checks["share of ceiling"] = 2 * iterations * n * d * k / ceiling / row.seconds
         yield row
     yield from _real_row("C5 Iris", data.iris, 3, 10)
+
+
+def table_rows() -> Iterator[Row]:
+    """Large k on the token tables of two public models."""
+    _fill_the_cache()
+    for x in _present("C6", data.gpt2_table):
+        yield fit_row(
+            "C6 GPT-2 table, to convergence", x, 1024, {"n_init": 1, "random_state": 0}, ["SuperKMeans"]
+        )
+    for x in _present("C7", data.minilm_table):
+        yield fit_row("C7 MiniLM table, 10 iterations", x, 8192, _fixed(x, 8192, 10), ["SuperKMeans"])
 
 
 def shape_rows(count: int = 20, seed: int = 0) -> Iterator[Row]:
@@ -134,7 +178,7 @@ def shape_rows(count: int = 20, seed: int = 0) -> Iterator[Row]:
         count -= 1
         x = data.mixture(n, d, k)[0] if count % 2 else rng.random((n, d), np.float32)
         options = {"n_init": int(replicates), "max_iter": 30, "random_state": 0}
-        yield fit_row("Clustered" if count % 2 else "Uniform", x, int(k), options, every_peer=False)
+        yield fit_row("Clustered" if count % 2 else "Uniform", x, int(k), options, ["scikit-learn"])
 
 
 def scaling_rows() -> Iterator[Row]:
