@@ -1,8 +1,9 @@
 """`nox` runs every check. `nox -s torch -- -k silhouette` runs one session, with arguments for pytest."""
 
+import os
 import platform
+import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import nox
@@ -13,9 +14,9 @@ nox.options.reuse_venv = "yes"
 TORCH = "torch==2.13.0"
 CAN_REHEARSE = sys.platform == "linux" and platform.machine() == "x86_64"
 ARRIVAL_TESTS = ["tests/gpu", "tests/data/test_device.py", "tests/torch"]
-SHORT_PASS = "check_fails_and_names or caches_follow or fusing_does_not"  # between them, every kernel
-# Each session offers all the tests of its backends, and leaves out those that passed earlier in this run.
-_ledger = tempfile.TemporaryDirectory()
+SHORT_PASS = (
+    "check_fails_and_names or (caches_follow and 3-40) or fusing_does_not"  # between them, every kernel
+)
 
 
 def install(session: nox.Session, *requirements: str) -> None:
@@ -25,9 +26,8 @@ def install(session: nox.Session, *requirements: str) -> None:
 
 
 def pytest(session: nox.Session, backends: str, *options: str) -> None:
-    ledger = Path(_ledger.name, "passed")
     processes = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
-    arguments = [f"--backends={backends}", f"--ledger={ledger}", *processes, *options, *session.posargs]
+    arguments = [f"--backends={backends}", *processes, *options, *session.posargs]
     # Idle threads would otherwise spin on the other processes' cores.
     session.env.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
     # With arguments, a session may rightly find no test.
@@ -50,28 +50,32 @@ def types(session: nox.Session) -> None:
 
 
 @nox.session
-def numpy(session: nox.Session) -> None:
-    """The plain install, from a wheel: no torch, no numba."""
-    install(session, ".[test]")
-    with session.chdir(session.create_tmp()):
+def oldest(session: nox.Session) -> None:
+    """The wheel, on the lowest versions that it declares: briefly with numba, then without."""
+    declared = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    install(session, ".[test]", *(requirement.replace(">=", "==", 1) for requirement in declared))
+    away = Path(session.create_tmp())  # from the source tree, which would be imported in place of the wheel
+    for name in ("tests", "benchmarks"):
+        shutil.rmtree(away / name, ignore_errors=True)
+        shutil.copytree(name, away / name)
+    shutil.copy("pyproject.toml", away)
+    session.env["XCLUST_DATA"] = os.environ.get("XCLUST_DATA", str(Path("../shared/data").resolve()))
+    with session.chdir(away):
+        pytest(session, "numpy-fused", "tests/kernels", "-k", "too and coarse or damaged or limit_on_threads")
+        session.run("pip", "uninstall", "--quiet", "--yes", "numba")
         session.run("xclust", "demo")
-    pytest(session, "numpy")
-
-
-@nox.session
-def strict(session: nox.Session) -> None:
-    """array-api-strict: the portable path uses nothing but the standard."""
-    install(session, "-e", ".[test,plot]")
-    pytest(session, "strict,strict-no-float64", "--backend-tests-only")
+        pytest(session, "numpy", "--ignore=tests/test_docs.py", "--ignore=tests/test_examples.py")
 
 
 @nox.session
 def torch(session: nox.Session) -> None:
-    """torch, numba and every extra; then the GPU backends, rehearsed."""
-    install(session, TORCH, "lightning", "polars", "-e", ".[test,all,torch]")
+    """Every library and extra at its newest; then the GPU backends, rehearsed."""
+    install(session, TORCH, "lightning", "polars", "jax", "dask", "-e", ".[test,all,torch]")
     if CAN_REHEARSE:
-        install(session, "triton~=3.6.0", "cupy-cuda13x", "ml_dtypes")
-    pytest(session, "numpy,numpy-fused,torch,torch-fused")
+        install(session, "triton~=3.6.0", "cupy-cuda13x")
+    if not session.posargs:
+        session.run("python", "-m", "tests.compile_kernels")
+    pytest(session, "numpy-fused,torch,torch-fused,auto,jax,strict,strict-no-float64")
     if not CAN_REHEARSE:
         return
     session.env["OMP_NUM_THREADS"] = "1"  # a rehearsed GPU has one thread, so each core takes a process
@@ -82,4 +86,4 @@ def torch(session: nox.Session) -> None:
     newest = Path(session.create_tmp(), "newest").resolve()
     install(session, "--no-deps", "--upgrade", f"--target={newest}", "triton")
     session.env.update(PYTHONPATH=str(newest), XCLUST_REHEARSED_CAPABILITY="80")
-    pytest(session, "rehearsed-cuda-fused", "--ledger=", "-k", SHORT_PASS)
+    pytest(session, "rehearsed-cuda-fused", "tests/gpu", "tests/kernels", "-k", SHORT_PASS)

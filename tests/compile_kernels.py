@@ -1,0 +1,14 @@
+"""Fill numba's disk cache, so that pytest's processes do not each compile the same kernels."""
+
+import numpy as np
+
+import xclust
+
+if __name__ == "__main__":
+    rng = np.random.default_rng(0)
+    with xclust.use_kernels("fused"):
+        for dtype in (np.float32, np.float64):
+            for d, k in [(4, 8), (32, 8), (64, 512)]:  # one shape for each search
+                x = rng.normal(size=(3000, d)).astype(dtype)
+                labels = xclust.kmeans(x, k, n_init=1, max_iter=2, random_state=0).labels
+            xclust.evaluate(labels, labels, x=x)
