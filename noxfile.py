@@ -64,7 +64,8 @@ def oldest(session: nox.Session) -> None:
         pytest(session, "numpy-fused", "tests/kernels", "-k", "too and coarse or damaged or limit_on_threads")
         session.run("pip", "uninstall", "--quiet", "--yes", "numba")
         session.run("xclust", "demo")
-        pytest(session, "numpy", "--ignore=tests/test_docs.py", "--ignore=tests/test_examples.py")
+        not_twice = "-k", "not slow or numpy"  # the torch session has the slow tests that take no backend
+        pytest(session, "numpy", "--ignore=tests/test_docs.py", "--ignore=tests/test_examples.py", *not_twice)
 
 
 @nox.session
@@ -75,7 +76,8 @@ def torch(session: nox.Session) -> None:
         install(session, "triton~=3.6.0", "cupy-cuda13x")
     if not session.posargs:
         session.run("python", "-m", "tests.compile_kernels")
-    pytest(session, "numpy-fused,torch,torch-fused,auto,jax,strict,strict-no-float64")
+    # By file, or each process would launch the ranks that a file's tests share.
+    pytest(session, "numpy-fused,torch,torch-fused,auto,jax,strict,strict-no-float64", "--dist=loadfile")
     if not CAN_REHEARSE:
         return
     session.env["OMP_NUM_THREADS"] = "1"  # a rehearsed GPU has one thread, so each core takes a process

@@ -11,4 +11,4 @@ if __name__ == "__main__":
             for d, k in [(4, 8), (32, 8), (64, 512)]:  # one shape for each search
                 x = rng.normal(size=(3000, d)).astype(dtype)
                 labels = xclust.kmeans(x, k, n_init=1, max_iter=2, random_state=0).labels
-            xclust.evaluate(labels, labels, x=x)
+            xclust.evaluate(labels, labels, x=x, scores=["nmi", "silhouette"])

@@ -15,7 +15,7 @@ def fit(backend, x, k, dtype=None, **options):
 
 
 def means_of(x, planted):
-    return np.stack([np.float64(x[planted == j]).mean(axis=0) for j in np.unique(planted)])
+    return np.stack([x[planted == j].mean(axis=0, dtype=np.float64) for j in np.unique(planted)])
 
 
 def test_far_from_the_origin(backend):
