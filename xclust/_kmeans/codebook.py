@@ -4,41 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from xclust._backends import (
     Array,
     as_array,
-    hand_back,
     move_like,
-    namespace,
     ordered_sum,
     pick,
     tiles,
     to_float64,
-    working_float,
 )
 from xclust._kmeans.assigners import Assigner
+from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.distances import distance_named
 from xclust._kmeans.rows import open_rows
 
 _PASSES_IN_A_FIT = 20  # efforts are reckoned for a fit, and these methods make one pass
-
-
-def deliver(result: Array, x: Array, dtype: str | None = None) -> Array:
-    """`result` beside the caller's `x`, as the named dtype; float32 stands in where there is no float64."""
-    if dtype == "float64" and namespace(to_float64(x[:0, :])) is not namespace(x):
-        dtype = "float32"
-    if dtype is not None:
-        xp = namespace(result)
-        with np.errstate(over="ignore"):  # an inertia beyond float32 is infinite there
-            result = xp.astype(result, getattr(xp, dtype), copy=dtype == "float64")
-    return hand_back(result, x)
-
-
-def center_dtype(x: Array) -> str:
-    """The name of the dtype that centres and distances have for `x`."""
-    return "float32" if working_float(x) == namespace(x).float32 else "float64"
 
 
 class Codebook(NamedTuple):

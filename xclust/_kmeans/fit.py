@@ -12,7 +12,7 @@ from xclust._backends import Array, move_like, restored, to_float64
 from xclust._checks import check_count, check_matrix
 from xclust._data.segments import Active
 from xclust._kmeans.assigners import Assigner
-from xclust._kmeans.codebook import center_dtype, deliver
+from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.lloyd import lloyd
 from xclust._kmeans.options import Options, check_options
 from xclust._kmeans.progress import Observer

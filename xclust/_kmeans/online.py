@@ -7,7 +7,8 @@ import numpy as np
 
 from xclust._backends import Array, as_array, move_like, namespace, sum_by_label, tiles, to_float64
 from xclust._kernels.state import Rule
-from xclust._kmeans.codebook import Codebook, center_dtype, deliver
+from xclust._kmeans.codebook import Codebook
+from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.distances import distance_named
 
 
