@@ -13,6 +13,19 @@ class Block:
     weights: Array = None
     shift: Array = None
     factor: Array = None
+    segments: int = (
+        0  # in a batch, problem p has the p-th of this many equal stretches; else all share the rows
+    )
+
+    @property
+    def length(self) -> int:
+        """The rows that one problem has."""
+        return int(self.x.shape[0]) // (self.segments or 1)
+
+    @property
+    def stride(self) -> int:
+        """The rows from one problem's first to the next one's."""
+        return self.length if self.segments else 0
 
     def points(self, rows: slice | Array, values: Array = None) -> Array:
         """The float64 points of a slice or an index vector of rows. The result may be a view of `x`.
