@@ -111,6 +111,7 @@ def test_the_best_silhouette_on_s1_is_at_15(data_file):
         ({"labels_true": np.ones((2, 3))}, ValueError, r"labels_true has shape \(2, 3\)"),
         ({"labels_true": np.linspace(0, 1, 6)}, ValueError, "labels_true"),
         ({"init": np.eye(6)[:2]}, TypeError, "an array fits only one k"),
+        ({"ks": range(2, 10**9)}, ValueError, "ks has over 10,000"),
         ({"metric": "l7"}, ValueError, "metric must be one of"),
         ({"process_group": None}, TypeError, "takes no keyword 'process_group'"),
     ],

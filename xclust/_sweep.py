@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from xclust._checks import check_count, check_matrix
 from xclust._kmeans.fit import fit_each, kmeans
 from xclust._kmeans.result import KMeansResult
 from xclust.metrics._candidates import check_scoring, score_candidates
+
+MOST_KS = 10_000  # each is a whole fit, and every result is kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,7 @@ def sweep_k(
     ----------
     x : array of shape (n, d)
     ks : iterable of int
+        At most 10,000 of them.
     labels_true : array of shape (n,), optional
         Adds the external scores.
     scores : list of str, str or "all", optional
@@ -83,7 +87,12 @@ def _check_ks(ks: Any) -> list[int]:
         ks = ks.tolist()
     if not isinstance(ks, Iterable):
         raise TypeError(f"ks must be numbers of clusters, such as range(2, 21), not {ks!r}")
-    counts = list(dict.fromkeys(check_count(k, "each of ks") for k in ks))
+    given = list(islice(ks, MOST_KS + 1))
+    if len(given) > MOST_KS:
+        raise ValueError(
+            f"ks has over {MOST_KS:,} numbers of clusters, the limit; pass a shorter range, or one with a step"
+        )
+    counts = list(dict.fromkeys(check_count(k, "each of ks") for k in given))
     if not counts:
         raise ValueError("ks is empty; pass numbers of clusters, such as range(2, 21)")
     return counts

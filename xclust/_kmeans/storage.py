@@ -1,6 +1,7 @@
 """The model file: a NumPy `.npz` archive with a JSON header. `docs/model-format.md` specifies it."""
 
 import json
+import math
 import os
 import zipfile
 import zlib
@@ -98,4 +99,30 @@ def _read_fields(archive: zipfile.ZipFile, header: dict[str, Any]) -> dict[str, 
             raise ValueError(f"{name} is {array.dtype} of shape {array.shape}, which does not fit the rest")
     if fields["centers"].size == 0 or not np.isfinite(fields["centers"]).all():
         raise ValueError("its centres are missing or not finite")
+    _check_extras(header["extras"], lengths["d"])
     return fields
+
+
+def _check_extras(extras: dict[str, Any], d: int) -> None:
+    """Raise unless the extras that this version knows describe `d` features."""
+
+    def holds(values: Any, *kinds: type) -> bool:
+        return isinstance(values, list) and len(values) == d and all(type(item) in kinds for item in values)
+
+    columns, scaling = extras.get("columns", {}), extras.get("standardize")
+    if not isinstance(columns, dict) or not isinstance(scaling, dict | None):
+        raise ValueError("its extras.columns or extras.standardize is not an object")
+    names, positions, width = map(columns.get, ("names", "positions", "width"))
+    valid = {
+        "columns.names": names is None or holds(names, str),
+        "columns.width": width is None or type(width) is int,
+        "columns.positions": positions is None
+        or (holds(positions, int) and type(width) is int and 0 <= min(positions) <= max(positions) < width),
+        "columns.array": isinstance(columns.get("array"), str | None),
+        "columns.first_index": columns.get("first_index") in (None, 0, 1),
+    }
+    for name, low in (("mean", -math.inf), ("scale", 0)) if scaling is not None else ():
+        values = scaling.get(name)
+        valid[f"standardize.{name}"] = holds(values, int, float) and all(low < v < math.inf for v in values)
+    if wrong := [name for name, is_valid in valid.items() if not is_valid]:
+        raise ValueError(f"its extras.{wrong[0]} does not fit centres of {d} columns")
