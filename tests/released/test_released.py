@@ -43,6 +43,9 @@ def test_tables_and_matchings(old):
     assert (both.counts.tolist(), both.clusters.tolist()) == ([[4, 1, 0], [2, 4, 1]], [5, 9, 10**9])
     assert old["sparse table"].scores()["accuracy"] == 4 / 6
     assert old["matching"].apply(np.array([9, 5])).tolist() == ["b", "a"]
+    assert old["matching"] == xclust.match_labels(list("aabbb"), [5, 5, 5, 9, 9])
+    with pytest.raises(AttributeError, match="call match_labels again"):
+        _ = old["matching"].class_iou
 
 
 def test_metrics_go_on_counting():

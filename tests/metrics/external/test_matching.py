@@ -25,6 +25,14 @@ def test_more_clusters_than_classes(backend):
     assert backend.to_numpy(renamed).tolist() == [0, 0, 0, 99, 99, 1, 1, 1, 99]
 
 
+def test_scores_of_each_class(backend):
+    true, pred = [7, 7, 7, 7, 3, 3, 5, 255], [1, 1, 1, 2, 2, 2, 2, 1]
+    match = xclust.match_labels(backend.asarray(true), backend.asarray(pred), ignore_index=255)
+    assert match.class_accuracy == {3: 1, 5: 0, 7: 3 / 4}
+    assert match.class_iou == {3: 2 / 4, 5: 0, 7: 3 / 4}
+    assert {(type(name), type(value)) for name, value in match.class_iou.items()} == {(int, float)}
+
+
 def test_pairs_that_share_no_row_are_left_out():
     assert xclust.match_labels([0, 0, 0, 0, 1], [0, 0, 0, 1, 0]).mapping == {0: 0}
 

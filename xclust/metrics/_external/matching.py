@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,33 @@ class Matching:
         `{cluster: class}` in the caller's label values. Pairs that share no row are left out.
     accuracy : float
         The share of the rows it was fitted on whose cluster maps to their class.
+    class_accuracy : dict
+        `{class: value}`: the share of each class's rows that are in its cluster, or 0 without one.
+    class_iou : dict
+        `{class: value}`: each class's intersection over union with its cluster, or 0 without one.
     """
 
     mapping: dict[Any, Any]
     accuracy: float
     _classes: np.ndarray = field(repr=False, compare=False)
     _ignore_index: Any = field(repr=False, compare=False)
+    _class_scores: np.ndarray | None = field(default=None, repr=False, compare=False)  # accuracy, then IoU
+
+    @cached_property
+    def class_accuracy(self) -> dict[Any, float]:
+        return self._by_class(0)
+
+    @cached_property
+    def class_iou(self) -> dict[Any, float]:
+        return self._by_class(1)
+
+    def _by_class(self, score: int) -> dict[Any, float]:
+        if self._class_scores is None:
+            raise AttributeError(
+                "this Matching was pickled by a release that kept no scores for each class; "
+                "call match_labels again for class_accuracy and class_iou"
+            )
+        return dict(zip(self._classes.tolist(), self._class_scores[score].tolist(), strict=True))
 
     def apply(self, labels_pred: Any, unmatched: Any = None) -> Array:
         """Rename clusters to their classes.
@@ -124,7 +146,9 @@ def matching(table: Table, ignore_index: Any = None) -> Matching:
     order = np.argsort(pairs.columns)
     clusters, classes = table.clusters[pairs.columns[order]], table.classes[pairs.rows[order]]
     mapping = dict(zip(clusters.tolist(), classes.tolist(), strict=True))
-    return Matching(mapping, int(pairs.sizes.sum()) / table.n, table.classes, ignore_index)
+    class_scores = np.zeros((2, len(table.classes)))
+    class_scores[:, pairs.rows] = pairs.sizes / table.margins[0][pairs.rows], pairs.iou(table)
+    return Matching(mapping, int(pairs.sizes.sum()) / table.n, table.classes, ignore_index, class_scores)
 
 
 def accuracy(table: Table) -> float:
