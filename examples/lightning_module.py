@@ -15,6 +15,8 @@ class ClusteringHead(lightning.LightningModule):
         self.network = nn.Linear(64, 10)
         self.prototypes = nn.Linear(10, 64, bias=False)
         self.scores = xclust.torch.ClusteringScores(["accuracy", "nmi", "ari"])
+        # The sanity check shows it 128 rows, fewer than its clusters: it warns, and the run goes on.
+        self.probe = xclust.torch.KMeansProbe(150, n_init=1, random_state=0)
 
     def training_step(self, batch):
         x, _ = batch
@@ -23,11 +25,15 @@ class ClusteringHead(lightning.LightningModule):
 
     def validation_step(self, batch):
         x, target = batch
-        self.scores.update(self.network(x).argmax(dim=1), target)
+        logits = self.network(x)
+        self.scores.update(logits.argmax(dim=1), target)
+        self.probe.update(logits, target)
 
     def on_validation_epoch_end(self):
         self.log_dict(self.scores.compute())
+        self.log("probe_purity", self.probe.compute()["purity"])
         self.scores.reset()
+        self.probe.reset()
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=2e-2)
@@ -39,5 +45,6 @@ if __name__ == "__main__":
     x = torch.tensor(pixels / 16 - pixels.mean(axis=0) / 16, dtype=torch.float32)
     data = TensorDataset(x, torch.tensor(digits))
     trainer = lightning.Trainer(max_epochs=15, devices=1, logger=False, enable_checkpointing=False)
-    trainer.fit(ClusteringHead(), DataLoader(data, 128, shuffle=True), DataLoader(data, 512))
-    print(f"accuracy {trainer.callback_metrics['accuracy']:.3f}, NMI {trainer.callback_metrics['nmi']:.3f}")
+    trainer.fit(ClusteringHead(), DataLoader(data, 128, shuffle=True), DataLoader(data, 64))
+    logged = trainer.callback_metrics
+    print("accuracy {accuracy:.3f}, NMI {nmi:.3f}, probe's purity {probe_purity:.3f}".format(**logged))

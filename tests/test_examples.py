@@ -1,6 +1,7 @@
 import re
 import runpy
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,9 @@ def test_example_finds_clusters(name, data_file, tmp_path, monkeypatch, capsys):
     arguments = [str(data_file("banking77_minilm.npz"))] if name == "sentence_embeddings.py" else []
     monkeypatch.setattr(sys, "argv", [name, *arguments])
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+    sanity_check = pytest.warns(UserWarning, match="has 128 rows, fewer than n_clusters=150")
+    with sanity_check if name == "lightning_module.py" else nullcontext():
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     assert float(re.findall(r"NMI ([\d.]+)", capsys.readouterr().out)[-1]) > least
 
 

@@ -50,6 +50,8 @@ PRIVATE = {
     "magic_tuple": ("_kernels.runtime.lanes", "numba", (0, 61), (0, 68)),
     "ASTSource": ("_kernels.runtime.launch", "triton", (3, 6), (3, 9)),
     "_cuda_getCurrentRawStream": ("_kernels.runtime.launch", "torch", (2, 11), (2, 13)),
+    "_torchdynamo_disable": ("_backends.dynamo", "torch", (2, 11), (2, 13)),
+    "set_code_exec_strategy": ("_backends.dynamo", "torch", (2, 11), (2, 13)),
     "_routines_linalg": ("_backends.cupy", "cupy-cuda13x", (14, 2), (14, 2)),
 }
 

@@ -1,9 +1,11 @@
 """Fast, exact k-means and clustering scores on NumPy, CuPy and PyTorch."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from xclust import metrics
+from xclust._backends.dynamo import keep_eager as _keep_eager
 from xclust._kernels.dispatch import show_config, use_kernels
 from xclust._kmeans.estimator import KMeans
 from xclust._kmeans.fit import kmeans
@@ -30,6 +32,7 @@ __all__ = [
     "sweep_k",
     "use_kernels",
 ]
+_keep_eager(_sys.modules[__name__])
 
 
 def __getattr__(name: str) -> _typing.Any:

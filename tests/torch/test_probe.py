@@ -37,7 +37,28 @@ def test_options_reach_kmeans():
     assert probe.compute()["accuracy"] == 1
 
 
+def test_ignored_rows_take_no_cluster():
+    probe = KMeansProbe(2, ignore_index=-100, random_state=0)
+    probe.update(torch.tensor([[0], [1], [1e6], [8], [9], [torch.nan]]), [3, 3, -100, 4, 4, -100])
+    assert probe.compute()["accuracy"] == 1
+
+
+def test_too_few_rows_warn_and_are_scored():
+    probe = KMeansProbe(5, ignore_index=9, init=torch.eye(5)[:, :3])
+    probe.update(torch.eye(3), [9, 9, 9])
+    with pytest.warns(UserWarning, match="has 0 rows, fewer than n_clusters=5, so its scores are 0"):
+        nothing = probe.compute()
+    probe.update(torch.eye(3), [0, 0, 1])
+    with pytest.warns(UserWarning, match="has 3 rows, fewer than n_clusters=5") as caught:
+        found = probe.compute()
+    assert [warning.filename for warning in caught] == [__file__]
+    assert (found["accuracy"], found["purity"]) == (2 / 3, 1)
+    assert nothing == dict.fromkeys(found, 0)
+
+
 def test_bad_input():
+    with pytest.raises(TypeError, match="ignore_index must be an integer"):
+        KMeansProbe(2, ignore_index="void")
     with pytest.raises(TypeError, match=r"options of xclust\.kmeans.*'seed'"):
         KMeansProbe(2, seed=0)
     probe = KMeansProbe(2)

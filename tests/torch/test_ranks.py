@@ -73,7 +73,8 @@ JOBS = {
     "one rank with rows": one_rank_with_rows,
     "probe": lambda rank: floats(fed(xclust.torch.KMeansProbe(5, random_state=0), rank, X).compute()),
     "unseeded probe": lambda rank: floats(fed(xclust.torch.KMeansProbe(30, n_init=1), rank, X).compute()),
-    "probe k": lambda rank: fed(xclust.torch.KMeansProbe(101), rank, X).compute(),
+    "few rows": lambda rank: floats(fed(xclust.torch.KMeansProbe(101, ignore_index=6), rank, X).compute()),
+    "probe option": lambda rank: fed(xclust.torch.KMeansProbe(2, n_init=0), rank, X).compute(),
     "probe width": probe_of_two_widths,
 }
 
@@ -132,7 +133,7 @@ def test_degenerate_cases_across_ranks(results):
         ("width", "the width of x is 2 on rank 2 but 3 on rank 0"),
         ("scores", "scores is ['ari'] on rank 2"),
         ("pairs", "dunn cannot be used with process_group"),
-        ("probe k", "n_clusters"),
+        ("probe option", "n_init must be at least 1"),
         ("probe width", "[2, 3] columns on different ranks"),
     ],
 )
@@ -152,6 +153,7 @@ def test_the_probe_gives_what_one_process_does(results):
         CLASSES, xclust.kmeans(torch.tensor(X), 5, random_state=0).labels
     )
     assert 0 < results["unseeded probe"]["nmi"] < 1
+    assert results["few rows"] == xclust.evaluate(CLASSES, np.arange(100), ignore_index=6)
 
 
 if __name__ == "__main__":

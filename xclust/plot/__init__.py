@@ -1,10 +1,13 @@
 """Pictures of clusterings, drawn with matplotlib from arrays of any backend."""
 
+import sys as _sys
+
 try:
     import matplotlib  # noqa: F401
 except ImportError:
     raise ImportError("xclust.plot needs matplotlib: pip install 'xclust[plot]'") from None
 
+from xclust._backends.dynamo import keep_eager as _keep_eager
 from xclust.plot._fits import centers, replicates, sweep
 from xclust.plot._points import animation, clusters, iterations
 from xclust.plot._scores import confusion, silhouettes
@@ -19,3 +22,4 @@ __all__ = [
     "silhouettes",
     "sweep",
 ]
+_keep_eager(_sys.modules[__name__])

@@ -1,5 +1,9 @@
 """Clustering scores for PyTorch training loops, as torchmetrics metrics."""
 
+import sys as _sys
+
+from xclust._backends.dynamo import keep_eager as _keep_eager
+
 try:
     from xclust.torch.probe import KMeansProbe
     from xclust.torch.scores import ClusteringScores
@@ -11,3 +15,4 @@ except ModuleNotFoundError as error:
     ) from None
 
 __all__ = ["ClusteringScores", "KMeansProbe"]
+_keep_eager(_sys.modules[__name__])

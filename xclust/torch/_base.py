@@ -1,6 +1,7 @@
 """What the metrics share: state that casts cannot spoil, and labels and scores as tensors."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from xclust._backends import move_like, widest_float
+from xclust._backends.dynamo import keep_eager
 from xclust._shards import Shards
-from xclust.metrics._tables.labels import label_array, read_labels
+from xclust.metrics._tables.labels import check_ignore_index, label_array, read_labels
 
 
 class ExactMetric(Metric):
@@ -23,6 +25,11 @@ class ExactMetric(Metric):
     def __init__(self, **kwargs: Any) -> None:
         # With a cached result, a rank that has seen no new batch would leave the others waiting for it.
         super().__init__(**{"compute_with_cache": False} | kwargs)
+        keep_eager(self.update, self.compute)  # torchmetrics has wrapped both, for this one metric
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        keep_eager(self.update, self.compute)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         def keeping_dtype(tensor: Tensor) -> Tensor:
@@ -45,6 +52,14 @@ def _gather(tensor: Tensor, group: Any = None) -> list[Tensor]:
     """Each rank's `tensor`, on the device of this rank's."""
     way = Shards(group or torch.distributed.group.WORLD).device_for(tensor)
     return [part.to(tensor.device) for part in gather_all_tensors(tensor.to(way), group)]
+
+
+def check_ignored_class(ignore_index: Any) -> Any:
+    """`ignore_index` as a number or None."""
+    value = check_ignore_index(ignore_index)
+    if not isinstance(value, Real | None):
+        raise TypeError(f"ignore_index must be an integer or None, not {ignore_index!r}")
+    return value
 
 
 def integer_labels(value: Any, name: str) -> Tensor:

@@ -1,6 +1,7 @@
 """k-means on an epoch's embeddings, scored against their classes."""
 
 import inspect
+import warnings
 from functools import reduce
 from typing import Any
 
@@ -12,8 +13,9 @@ from xclust._checks import check_count, check_matrix
 from xclust._kmeans.fit import kmeans
 from xclust._shards import Shards
 from xclust.metrics._evaluate import evaluate
+from xclust.metrics._external.contingency import EXTERNAL
 from xclust.metrics._tables.labels import check_same_rows
-from xclust.torch._base import ExactMetric, integer_labels
+from xclust.torch._base import ExactMetric, check_ignored_class, integer_labels
 
 
 class KMeansProbe(ExactMetric):
@@ -25,6 +27,9 @@ class KMeansProbe(ExactMetric):
     Parameters
     ----------
     n_clusters : int
+        With fewer rows than this, `compute` warns and gives each distinct row its own cluster.
+    ignore_index : int, optional
+        The rows whose target is this are neither clustered nor scored.
     **kmeans_options
         Passed to `xclust.kmeans`, apart from `process_group`, which names the ranks to gather from.
 
@@ -40,10 +45,12 @@ class KMeansProbe(ExactMetric):
     # Lists of batches, or one tensor each while the ranks' states are joined.
     embeddings: Any
     targets: Any
+    ignore_index: Any = None  # a probe pickled by the first release has none
 
-    def __init__(self, n_clusters: int, **kmeans_options: Any) -> None:
+    def __init__(self, n_clusters: int, *, ignore_index: Any = None, **kmeans_options: Any) -> None:
         super().__init__(process_group=kmeans_options.pop("process_group", None))
         self.n_clusters, self.kmeans_options = check_count(n_clusters, "n_clusters"), kmeans_options
+        self.ignore_index = check_ignored_class(ignore_index)
         try:
             inspect.signature(kmeans).bind(None, n_clusters, **kmeans_options)
         except TypeError as error:
@@ -110,13 +117,28 @@ class KMeansProbe(ExactMetric):
         return self._as_tensors(shards.gather(found)[0])
 
     def _cluster_and_score(self) -> dict[str, float]:
-        if not len(self.embeddings):
+        if isinstance(self.embeddings, list) and not self.embeddings:
             raise _no_rows()
         rows, classes = (
             state if isinstance(state, Tensor) else _join(state, state[-1].device)
             for state in (self.embeddings, self.targets)
         )
-        return evaluate(classes, kmeans(rows, self.n_clusters, **self.kmeans_options).labels)
+        if self.ignore_index is not None:  # only now, since selecting rows waits for the device
+            kept = classes != self.ignore_index
+            rows, classes = rows[kept], classes[kept]
+        if len(rows) >= self.n_clusters:
+            return evaluate(classes, kmeans(rows, self.n_clusters, **self.kmeans_options).labels)
+        # A few batches, as in Lightning's sanity check, must not end a training run.
+        outcome = "each distinct row is its own cluster" if len(rows) else "its scores are 0"
+        warnings.warn(
+            f"KMeansProbe has {len(rows)} rows, fewer than n_clusters={self.n_clusters}, so {outcome}",
+            stacklevel=4,
+        )
+        if not len(rows):
+            return dict.fromkeys(EXTERNAL, 0.0)
+        # The other options, such as starts and sizes, were chosen for more clusters.
+        metric = self.kmeans_options.get("metric", "euclidean")
+        return evaluate(classes, kmeans(rows, len(rows), metric=metric, n_init=1, random_state=0).labels)
 
 
 def _join(batches: list[Tensor], device: torch.device) -> Tensor:

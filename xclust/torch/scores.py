@@ -1,7 +1,6 @@
 """External scores over a stream of batches."""
 
 import warnings
-from numbers import Real
 from typing import Any
 
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor
 from xclust._backends import guest, move_like
 from xclust.metrics._external.contingency import EXTERNAL, Contingency, check_keys, external_scores
 from xclust.metrics._external.matching import Matching, matching
-from xclust.metrics._tables.labels import check_ignore_index, check_same_rows
+from xclust.metrics._tables.labels import check_same_rows
 from xclust.metrics._tables.table import Table, table_of_cells, tabulate
-from xclust.torch._base import ExactMetric, integer_labels
+from xclust.torch._base import ExactMetric, check_ignored_class, integer_labels
 
 # Counting waits for the device, so batches queue up to this many rows, and on a GPU at least this many deep.
 _QUEUED_ROWS_ON_HOST, _QUEUED_ROWS_ON_DEVICE, _FEWEST_QUEUED_ON_DEVICE = 1 << 20, 1 << 22, 4
@@ -51,9 +50,7 @@ class ClusteringScores(ExactMetric):
     def __init__(self, scores: Any = None, ignore_index: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.score_names = check_keys("all" if scores is None else scores, EXTERNAL)
-        self.ignore_index = check_ignore_index(ignore_index)
-        if not isinstance(self.ignore_index, Real | None):
-            raise TypeError(f"ignore_index must be an integer or None, not {ignore_index!r}")
+        self.ignore_index = check_ignored_class(ignore_index)
         self._returns_one = isinstance(scores, str) and scores != "all"
         self._queued_rows = 0
         # Ignored rows are counted too: a MetricCollection shares one state among metrics that begin equal.
