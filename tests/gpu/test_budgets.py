@@ -8,7 +8,7 @@ import pytest
 
 import xclust
 from tests.kmeans.support import blobs, mixture, naive_lloyd
-from xclust._kmeans import fit
+from xclust._kmeans import starts
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_running_ahead_changes_no_result(backend, fused, max_iter):
 )
 def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launches):
     """The sizes of G1, G3 and G4, but for the columns. Kernels that only choose rows are counted, not run."""
-    launch, seed = import_module("xclust._kernels.runtime.launch"), fit.plus_plus_starts
+    launch, seed = import_module("xclust._kernels.runtime.launch"), starts.plus_plus_starts
     call, outputs = launch.Kernel.__call__, defaultdict(str, screen="current", take_and_draw="chosen")
 
     def count_only(kernel, grid, *arguments, **constants):
@@ -75,7 +75,7 @@ def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launc
 
     plain = import_module("tests.rehearsal.torch_cuda").plain
     monkeypatch.setattr(launch.Kernel, "__call__", count_only)
-    monkeypatch.setattr(fit, "plus_plus_starts", seed_only)
+    monkeypatch.setattr(starts, "plus_plus_starts", seed_only)
     monkeypatch.setattr(
         "xclust._kernels.dispatch._passed", type("All", (), {"__contains__": lambda *_: True})()
     )

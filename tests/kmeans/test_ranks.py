@@ -114,6 +114,7 @@ REFUSED = {
         "precision of x is float64 on rank {last}",
     ),
     "tol": (lambda rank: rank.kmeans(tol=rank.is_last / 8), "tol is 0.125 on rank {last}"),
+    "train_size": (lambda rank: rank.kmeans(train_size=50 + rank.is_last), "train_size is 51 on rank {last}"),
     "starts": (lambda rank: rank.kmeans(init=START + rank.is_last), "on rank {last}: init differs"),
     "starts in another order": (
         lambda rank: rank.kmeans(init=START[::-1] if rank.is_last else START),
@@ -151,6 +152,7 @@ JOBS = (
         "early stop": lambda rank: rank.kmeans(init=START, tol=1e-2),
         "k-means++": lambda rank: rank.kmeans(n_init=2, random_state=1),
         "random": lambda rank: rank.kmeans(n_init=2, init="random", random_state=1),
+        "sampled": lambda rank: rank.kmeans(n_init=2, random_state=1, train_size=90, sample_weight=WEIGHTS),
         "unseeded": lambda rank: rank.kmeans(BLOBS, 5, n_init=1),
         "repair": lambda rank: rank.kmeans(BLOBS, 5, init=np.repeat([[0], [10], [20], [30], [900]], 2, 1)),
         "duplicates": lambda rank: rank.kmeans(np.repeat([[5], [6], [9]], 20, axis=0), 5, n_init=2),
@@ -255,6 +257,7 @@ def test_shards_give_the_naive_answer(outcomes, job, naive):
         ("k-means++", {}),
         ("random", {"init": "random"}),
         ("zero weights", {"sample_weight": WEIGHTS}),
+        ("sampled", {"train_size": 90, "sample_weight": WEIGHTS}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,17 +1,34 @@
 """Labels from centres."""
 
 import math
+from typing import Protocol
 
 import numpy as np
 
 from xclust._backends import Array
+from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.nearest import Nearest
 from xclust._kernels.state import Assignment, Frame
-from xclust._kernels.update import Update
 from xclust._kmeans.rows import Rows, column_sizes
 from xclust._kmeans.run import Run
 from xclust._kmeans.survey import Survey
+
+
+class Listener(Protocol):
+    def move(self, block: Block, labels: Assignment, active: Active) -> None:
+        """Hear of a block's new labels while the block is on the device. An `Update` does."""
+
+
+class _Costs:
+    """Takes the rows' costs in the pass that labels them."""
+
+    def __init__(self, rows: Rows, centers: Array) -> None:
+        self._row_costs, self._centers = rows.distance.row_costs(rows.path), centers
+        self.parts: list[Array] = []
+
+    def move(self, block: Block, labels: Assignment, active: Active) -> None:
+        self.parts.append(self._row_costs(block, self._centers, labels.current, active)[0, :])
 
 
 class Assigner:
@@ -35,9 +52,9 @@ class Assigner:
         return [Assignment.blank(self.rows.like, replicates, p.stop - p.start, may_cache) for p in pieces]
 
     def assign(
-        self, centers: Array, active: Active, labels: list[Assignment], update: Update | None = None
+        self, centers: Array, active: Active, labels: list[Assignment], update: Listener | None = None
     ) -> None:
-        """One pass over the rows. `update` hears of each block's labels while the block is on the device."""
+        """One pass over the rows."""
         frame = Frame(self.survey.origin, 2.0 ** -(math.frexp(self._reach)[1] + 1), self.survey.spread)
         for index, (block, own) in enumerate(zip(self.rows.blocks, labels, strict=True)):
             search = self._searches.get(index) or self.rows.distance.new_search(self.rows.path, block, frame)
@@ -47,8 +64,17 @@ class Assigner:
             if update is not None:
                 update.move(block, own, active)
 
-    def nearest(self, centers: Array) -> Run:
-        """One pass that labels the rows by fixed (k, d) `centers`."""
-        run = Run(self.rows, centers[None, ...], self.blank(1, many_passes=False))
-        self.assign(run.centers, Active(np.arange(1), centers), run.labels)
+    def labelled(self, centers: Array, listener: Listener | None = None) -> Run:
+        """One pass that labels the rows by fixed (replicates, k, d) `centers`."""
+        run = Run(self.rows, centers, self.blank(centers.shape[0], many_passes=False))
+        self.assign(centers, Active(np.arange(centers.shape[0]), centers), run.labels, listener)
         return run
+
+    def nearest(self, centers: Array) -> Run:
+        """The same for (k, d) `centers`."""
+        return self.labelled(centers[None, ...])
+
+    def labels_and_costs(self, centers: Array) -> tuple[Array, Array]:
+        """Each row's label and unweighted cost under (k, d) `centers`, from one reading of the rows."""
+        costs = _Costs(self.rows, centers[None, ...])
+        return self.labelled(centers[None, ...], costs).labels_of(), self.rows.join(costs.parts)

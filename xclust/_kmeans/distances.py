@@ -86,11 +86,12 @@ _DISTANCES = {
         Distance("hamming", Rule.MAJORITY),
     )
 }
+SPELLINGS = {"l2": "euclidean", "l1": "cityblock", "manhattan": "cityblock"}
 
 
 def distance_named(metric: str) -> Distance:
     """The distance that callers know as `metric`."""
-    return _DISTANCES[check_choice(metric, "metric", _DISTANCES)]
+    return _DISTANCES[SPELLINGS.get(check_choice(metric, "metric", [*_DISTANCES, *SPELLINGS]), metric)]
 
 
 def squared_distances_to(point: Array, block: Block, path: Path) -> Array:

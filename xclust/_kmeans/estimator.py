@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from xclust._backends import Array, as_array, guest, move_like, restored, sum_by_label, to_float64, to_host
+from xclust._backends.generators import generator_from
 from xclust._checks import check_choice, check_count, check_matrix
 from xclust._kmeans.codebook import Codebook
 from xclust._kmeans.conventions import Conventions
@@ -27,11 +28,11 @@ class KMeans(Conventions):
         A callable gets `(X, n_clusters, random_state=)` and returns the centres of one start.
     n_init : int or "auto"
         "auto" is 10 for "random" and for a callable, else 1.
-    max_iter, tol, metric, refine, device
+    max_iter, tol, metric, refine, device, train_size
         As in `kmeans`.
     verbose : int
         If not 0, show a progress bar.
-    random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
+    random_state : int, numpy.random.Generator, numpy.random.RandomState or torch.Generator, optional
     copy_x : bool
         Has no effect: `X` is never changed.
     algorithm : {"lloyd", "elkan"}
@@ -58,6 +59,8 @@ class KMeans(Conventions):
     (array([1, 0]), 1.0)
     """
 
+    train_size: int | None = None  # for an estimator that was pickled without it
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -73,6 +76,7 @@ class KMeans(Conventions):
         metric: str = "euclidean",
         refine: bool = False,
         device: Any = None,
+        train_size: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -86,6 +90,7 @@ class KMeans(Conventions):
         self.metric = metric
         self.refine = refine
         self.device = device
+        self.train_size = train_size
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags, TransformerTags
@@ -102,10 +107,8 @@ class KMeans(Conventions):
         if isinstance(n_init, str):
             check_choice(n_init, "n_init, unless it is an integer,", ("auto",))
             n_init = 10 if callable(init) or (isinstance(init, str) and init == "random") else 1
-        if isinstance(seed, np.random.RandomState):
-            seed = int(seed.randint(2**63, dtype=np.int64))
         if callable(init):
-            legacy = np.random.RandomState(np.random.default_rng(seed).integers(2**32))
+            legacy = np.random.RandomState(generator_from(seed).integers(2**32))
             starts = [
                 init(x, self.n_clusters, random_state=legacy) for _ in range(check_count(n_init, "n_init"))
             ]
@@ -120,6 +123,7 @@ class KMeans(Conventions):
             tol=self.tol,
             sample_weight=weights,
             random_state=seed,
+            train_size=self.train_size,
             refine=self.refine,
             progress=bool(self.verbose),
             device=self.device,
@@ -154,12 +158,13 @@ class KMeans(Conventions):
         >>> model.partial_fit([[2], [4]]).cluster_centers_.tolist()
         [[2.0], [10.0]]
         """
-        if not distance_named(self.metric).has_sums:
+        distance = distance_named(self.metric)
+        if not distance.has_sums:
             raise ValueError(
                 f"metric={self.metric!r} does not work with partial_fit, as medians need all rows; use fit"
             )
         if hasattr(self, "_tally"):
-            if (self.metric, self.n_clusters) != (self._metric, self.cluster_centers_.shape[0]):
+            if (distance.name, self.n_clusters) != (self._metric, self.cluster_centers_.shape[0]):
                 raise ValueError(
                     "metric or n_clusters has changed since the last batch; call fit to start anew"
                 )
@@ -170,15 +175,17 @@ class KMeans(Conventions):
             tally = Tally.of(self.fit(X, None, sample_weight).cluster_centers_)
             n_iter = self.n_iter_
         weights = _weights(sample_weight, x)
-        centers, self._tally = absorb(x, weights, self.cluster_centers_, tally, self.metric, self.device)
-        labels, self.inertia_ = Codebook(centers, self.metric).score(x, weights, self.device)
+        centers, self._tally = absorb(x, weights, self.cluster_centers_, tally, distance.name, self.device)
+        labels, self.inertia_ = Codebook(centers, distance.name).score(x, weights, self.device)
         self.cluster_centers_, self.labels_, self.n_iter_ = restored(centers, X), restored(labels, X), n_iter
         return self
 
     @property
     def _codebook(self) -> Codebook:
         # `cluster_centers_` may have been set by hand.
-        return Codebook(self.cluster_centers_, getattr(self, "_metric", self.metric))
+        return Codebook(
+            self.cluster_centers_, getattr(self, "_metric", None) or distance_named(self.metric).name
+        )
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre."""

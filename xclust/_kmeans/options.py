@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, guest, namespace, to_float64
+from xclust._backends.generators import check_random_state
 from xclust._checks import check_choice, check_count, check_numbers, first_true
 from xclust._kmeans.distances import Distance, distance_named
 from xclust._kmeans.result import KMeansState
+from xclust._shards import Shards
 
 _RUNS_IN_A_REFINEMENT = 8
+_PASSES_IN_A_FIT = 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Options:
     tol: float
     weights: Array
     random_state: Any
+    train_size: int | None
     refine: bool
     callback: Callable[[KMeansState], object] | None
     progress: bool
@@ -36,6 +40,36 @@ class Options:
         runs = self.replicates + _RUNS_IN_A_REFINEMENT * self.refine
         return runs * (k + 8) * (d + 64)
 
+    def share_of_work(self, n: int, shards: Shards) -> float:
+        """The part of `effort` that is left by training on a sample, where this rank has `n` rows."""
+        if self.train_size is None:
+            return 1.0
+        sampled = self.train_size / max(1, sum(shards.gather(n)))
+        return min(1.0, sampled + 1 / (_PASSES_IN_A_FIT * self.replicates))
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        """What the fit needs besides a search."""
+        seeded = isinstance(self.init, str) and self.init != "random"
+        return ("sums",) * (self.max_iter > 0) + ("seeds",) * seeded
+
+    def check_against(self, ks: list[int], shards: Shards) -> None:
+        """Raise for what does not suit these numbers of clusters, or several ranks."""
+        if not isinstance(self.init, str) and ks != [self.init.shape[1]]:
+            raise ValueError(
+                f"init has {self.init.shape[1]} centres, but n_clusters is {ks[0]}; make them agree"
+            )
+        if self.train_size is not None and self.train_size < max(ks):
+            raise ValueError(
+                f"train_size={self.train_size} is less than n_clusters={max(ks)}; "
+                "sample at least one row for each cluster, and better a few dozen"
+            )
+        if shards.size > 1 and (self.refine or not self.distance.has_sums):
+            name = "refine=True" if self.refine else f"metric={self.distance.name!r}"
+            raise ValueError(
+                f"{name} does not work with process_group; gather the rows on one rank to use it"
+            )
+
     def agreed_across_ranks(self) -> dict[str, Any]:
         """What must be the same on every rank."""
         return {
@@ -44,6 +78,7 @@ class Options:
             "metric": self.distance.name,
             "max_iter": self.max_iter,
             "tol": self.tol,
+            "train_size": self.train_size,
             "sample_weight": "absent" if self.weights is None else "given",
         }
 
@@ -58,6 +93,7 @@ def check_options(
     tol: Any,
     sample_weight: Any,
     random_state: Any,
+    train_size: Any,
     refine: Any,
     callback: Any,
     progress: Any,
@@ -74,23 +110,21 @@ def check_options(
         raise ValueError(f"tol must be finite and at least 0, not {tol}")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of one argument or None, not {callback!r}")
-    if random_state is not None and not isinstance(random_state, np.random.Generator):
-        if isinstance(random_state, bool) or not isinstance(random_state, int | np.integer):
-            raise TypeError(
-                f"random_state must be an integer, a numpy Generator or None, not {random_state!r}"
-            )
-        check_count(random_state, "random_state", least=0)
     for name, flag in (("refine", refine), ("progress", progress)):
         if not isinstance(flag, bool | np.bool_):
             raise TypeError(f"{name} must be True or False, not {flag!r}")
+    max_iter = check_count(max_iter, "max_iter", least=0)
+    if refine and not max_iter:
+        raise ValueError("refine=True does not work with max_iter=0, since it iterates; leave one out")
     return Options(
         replicates=replicates,
         init=init,
         distance=distance_named(metric),
-        max_iter=check_count(max_iter, "max_iter"),
+        max_iter=max_iter,
         tol=float(tol),
         weights=check_weights(sample_weight, x.shape[0]),
-        random_state=random_state,
+        random_state=check_random_state(random_state),
+        train_size=None if train_size is None else check_count(train_size, "train_size"),
         refine=bool(refine),
         callback=callback,
         progress=bool(progress),

@@ -1,0 +1,66 @@
+"""The centres that a fit starts from, by the method that `init` names."""
+
+from functools import cached_property
+
+import numpy as np
+
+from xclust._backends import Array, move_like, to_float64
+from xclust._backends.generators import generator_from
+from xclust._kmeans.assigners import Assigner
+from xclust._kmeans.options import Options
+from xclust._kmeans.rows import Rows, column_sizes
+from xclust._kmeans.seeding import plus_plus_starts, random_starts
+from xclust._shards import Shards
+
+
+class Streams:
+    """A fit's random numbers, all from rank 0's seed. The caller's generator is drawn from on first use."""
+
+    def __init__(self, shards: Shards, options: Options) -> None:
+        self._shards, self._random_state = shards, options.random_state
+
+    @cached_property
+    def _both(self) -> list[np.random.Generator]:
+        entropy = generator_from(self._random_state).integers(2**32, size=(2, 4), dtype=np.uint32)
+        return [np.random.default_rng(half) for half in self._shards.gather(entropy)[0]]
+
+    @property
+    def shared(self) -> np.random.Generator:
+        """For what the replicates share."""
+        return self._both[0]
+
+    @property
+    def in_turn(self) -> np.random.Generator:
+        """A replicate has its own stretch of this, which the replicates after it cannot change."""
+        return self._both[1]
+
+
+def choose_starts(assigner: Assigner, k: int, options: Options, streams: Streams) -> Array:
+    """(replicates, k, d) centres, with the precision of the result."""
+    rows = assigner.rows
+    if not isinstance(options.init, str):
+        starts = _given_starts(rows, options.init)
+        assigner.allow_for(starts, "init")
+    elif options.init == "random":
+        starts = random_starts(rows, k, options.replicates, streams.in_turn)
+    else:
+        starts = plus_plus_starts(assigner, k, options.replicates, streams.in_turn, streams.shared)
+    return rows.rounded(starts)
+
+
+def _given_starts(rows: Rows, init: Array) -> Array:
+    flat = rows.xp.reshape(move_like(to_float64(init), rows.like), (-1, rows.d))
+    with rows.shards.together():
+        if column_sizes(flat, "init").max() > float(np.finfo(np.float32).max) and rows.single:
+            raise ValueError(
+                "init has values beyond the range of float32, which the centres of x have; scale it down"
+            )
+        block = rows.distance.read(flat, "portable", "init")
+    starts = rows.xp.reshape(block.points(slice(0, flat.shape[0])), init.shape)
+    if rows.shards.size > 1:
+        xp, own = rows.xp, starts
+        starts = rows.shards.total(own if rows.shards.rank == 0 else xp.zeros_like(own))
+        with rows.shards.together():  # ranks that each computed init may have rounded differently
+            if xp.max(xp.abs(own - starts)) > 1e-5 * xp.max(xp.abs(starts)):
+                raise ValueError("init differs from that of rank 0; pass the same centres on every rank")
+    return starts
