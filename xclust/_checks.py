@@ -1,13 +1,18 @@
 """Validation of what callers pass."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from xclust._backends import Array, as_array, backend_of, is_sparse, namespace, tiles
+from xclust._backends import Array, backend_of, is_sparse, namespace, tiles
+from xclust._backends.frames import as_numbers, column_names, holds_vectors, named_columns
+from xclust._backends.lazy import LazyMatrix
+from xclust._backends.parts import Parts, Stored, is_read_by_slices, is_stored
 
+RowName = Callable[[int], str]  # how a message refers to a row
 _FLUSHING_MATTERS = 1e-30  # beside anything larger, a subnormal is lost in float32's own rounding
 
 
@@ -18,7 +23,7 @@ def check_numbers(value: Any, name: str) -> Array:
     if "numpy.ma" in type(value).__module__ and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values; drop or fill them")
     try:
-        array = as_array(value)
+        array = as_numbers(value)
         array = backend_of(array).computable(array)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
@@ -34,8 +39,15 @@ def check_numbers(value: Any, name: str) -> Array:
 
 
 def check_matrix(value: Any, name: str = "x", *, allow_no_rows: bool = False) -> Array:
-    """`value` as an (n, d) array of real numbers. Its values are not read: see `check_finite`."""
-    array = check_numbers(value, name)
+    """`value` as an (n, d) array of real numbers or a `LazyMatrix`. For its values, see `check_finite`."""
+    if isinstance(value, LazyMatrix):
+        array = value
+    elif _is_list_of_parts(value):
+        array = check_parts(value, [f"part {index}" for index in range(len(value))], name)
+    elif is_stored(value):
+        array = Stored(value, partial(check_numbers, name=name), [])
+    else:
+        array = check_numbers(value, name)
     shape = tuple(array.shape)
     if array.ndim != 2:
         mend = "(-1, 1) for one column or (1, -1) for one row" if array.ndim < 2 else "(n, -1)"
@@ -47,16 +59,47 @@ def check_matrix(value: Any, name: str = "x", *, allow_no_rows: bool = False) ->
     return array
 
 
-def check_finite(matrix: Array, name: str = "x", *, first_row: int = 0) -> None:
-    """Raise for the first row of `matrix` with NaN or infinity, counting rows from `first_row`."""
-    xp = namespace(matrix)
+def _is_list_of_parts(value: Any) -> bool:
+    first = value[:1] if isinstance(value, list | tuple) else ()
+    return any(len(getattr(part, "shape", ())) == 2 or holds_vectors(part) for part in first)
+
+
+def check_parts(values: Sequence[Any], names: Sequence[str], name: str = "x") -> Array:
+    """The rows of all `values` as one matrix. Messages call each by its entry in `names`."""
+    kept: list[Any] = []
+    parts, columns = {}, column_names(values[0])
+    for index, (value, own) in enumerate(zip(values, names, strict=True)):
+        accept = partial(check_numbers, name=f"{own} of {name}")
+        if is_read_by_slices(value):
+            part = Stored(value, accept, kept)
+        else:
+            part = accept(named_columns(value, columns, f"{own} of {name}", names[0]))
+        if part.ndim != 2 and tuple(part.shape) != (0,):
+            raise ValueError(f"{own} of {name} has shape {tuple(part.shape)}; every part must be 2-D")
+        if part.ndim == 2:
+            parts[index] = part
+    # An empty part often has a default dtype, or no width.
+    parts = {index: part for index, part in parts.items() if part.shape[0]} or parts
+    first, *others = parts
+    for index in others:
+        if (width := parts[index].shape[1]) != parts[first].shape[1]:
+            raise ValueError(
+                f"row 0 of {names[index]} of {name} has {width} columns, but those of {names[first]} have "
+                f"{parts[first].shape[1]}; pass parts of one width"
+            )
+    return Parts(list(parts.values()), [names[index] for index in parts])
+
+
+def check_finite(matrix: Array, name: str = "x", row_name: RowName = "row {}".format) -> None:
+    """Raise for the first row of `matrix` with NaN or infinity."""
+    xp, row_name = namespace(matrix), matrix.row_name if isinstance(matrix, LazyMatrix) else row_name
     if not xp.isdtype(matrix.dtype, "real floating"):
         return
     for tile in tiles(matrix.shape[0], matrix.shape[1], matrix):
         finite = xp.isfinite(matrix[tile, :])
         if not xp.all(finite):
-            row = first_row + tile.start + first_true(~xp.all(finite, axis=1))
-            raise ValueError(f"{name} has NaN or infinity in row {row}; drop or fill such values")
+            row = row_name(tile.start + first_true(~xp.all(finite, axis=1)))
+            raise ValueError(f"{name} has NaN or infinity in {row}; drop or fill such values")
 
 
 def check_not_flushed(matrix: Array, largest: float, name: str = "x") -> None:

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from xclust._backends.lazy import LazyMatrix
 from xclust._backends.standard import Array, Backend, DType, chunks
 
 P = ParamSpec("P")
@@ -26,7 +27,11 @@ def _adapter(name: str) -> Any:
 
 def backend_of(value: Any) -> Any:
     """The adapter for the library of `value`."""
-    return _by_type.get(type(value)) or _by_type.setdefault(type(value), _find_backend(value))
+    if known := _by_type.get(type(value)):
+        return known
+    if isinstance(value, LazyMatrix):
+        return backend_of(value.like)
+    return _by_type.setdefault(type(value), _find_backend(value))
 
 
 def _find_backend(value: Any) -> Backend:
@@ -68,7 +73,12 @@ def namespace(array: Array) -> Any:
 
 def homes_of(*values: Any) -> list[Array]:
     """An empty array for each of `values` whose library gets its results converted."""
-    return [value[:0] for value in values if type(backend_of(value)).restore is not Backend.restore]
+    firsts = (value[0] if isinstance(value, list | tuple) and value else value for value in values)
+    return [
+        value[:0]
+        for value in firsts
+        if type(backend_of(value)).restore is not Backend.restore and value.ndim > 0
+    ]
 
 
 def restored(result: T, *values: Any) -> T:
@@ -110,9 +120,11 @@ def hand_back(result: Array, like: Array) -> Array:
 
 def pick(array: Array, rows: slice | Array) -> Array:
     """`array[rows]`, for a slice or an index vector."""
-    return (
-        array[rows, ...] if isinstance(rows, slice) else backend_of(array).take(array, move_like(rows, array))
-    )
+    if isinstance(rows, slice):
+        return array[rows, ...]
+    if isinstance(array, LazyMatrix):
+        return array.at(to_host(rows))
+    return backend_of(array).take(array, move_like(rows, array))
 
 
 def widest_float(array: Array) -> DType:

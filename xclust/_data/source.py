@@ -1,10 +1,11 @@
 """Where rows come from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from xclust._backends import Array, backend_of, namespace, pick, working_float
+from xclust._backends.lazy import LazyMatrix
 from xclust._data.transfer import arrivals
 
 
@@ -21,9 +22,33 @@ class Source:
 
     def read(self, pieces: list[slice]) -> Iterator[Array]:
         """Each range of rows, on the device of `target`."""
-        parts = [self._x[piece, :] for piece in pieces]
-        return arrivals(parts, self.target) if self.travels else iter(parts)
+        parts = (self._x[piece, :] for piece in pieces)
+        return arrivals(parts, self.target) if self.travels else parts
 
     def take(self, piece: slice, rows: np.ndarray) -> Array:
         """Some `rows` of a range, where they are."""
         return pick(self._x[piece, :], rows)
+
+    def row_name(self, row: int) -> str:
+        """How a message refers to a row."""
+        return f"row {row}"
+
+
+class LazySource(Source):
+    """Rows that become an array only when they are read, so that no more stay than of a mapped file.
+
+    If they are on the device of `target` already, `view` shows them to its library.
+    """
+
+    def __init__(self, x: LazyMatrix, target: Array, view: Callable[[Array], Array] | None) -> None:
+        super().__init__(x, target)
+        self._view, self.travels, self.mapped = view, view is None, True
+
+    def read(self, pieces: list[slice]) -> Iterator[Array]:
+        return super().read(pieces) if self._view is None else map(self._view, super().read(pieces))
+
+    def take(self, piece: slice, rows: np.ndarray) -> Array:
+        return pick(self._x, rows + piece.start)
+
+    def row_name(self, row: int) -> str:
+        return self._x.row_name(row)

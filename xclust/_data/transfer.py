@@ -1,7 +1,8 @@
 """Where a job computes, how much of its data stays there, and how the rest arrives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 from xclust._backends import Array, backend_of, empty_on, gpu_backends, move_like, on_host, to_host
@@ -45,11 +46,13 @@ def resident_bytes(mapped: bool, target: Array, wanted: int, reserved: int) -> i
     return max(0, int(GPU_SHARE * (free - reserved)))
 
 
-def arrivals(pieces: list[Array], target: Array) -> Iterator[Array]:
+def arrivals(pieces: Iterable[Array], target: Array) -> Iterator[Array]:
     """Each piece on the device of `target`. On a GPU, the next is copied while the caller works on one."""
-    backend = backend_of(target)
-    if not pieces or not on_host(pieces[0]) or backend.gpu(target) is None:
-        yield from (backend.computable(move_like(piece, target)) for piece in pieces)
+    backend, later = backend_of(target), iter(pieces)
+    if (first := next(later, None)) is None:
+        return
+    if not on_host(first) or backend.gpu(target) is None:
+        yield from (backend.computable(move_like(piece, target)) for piece in chain([first], later))
         return
     upload, adopt = backend.copier(target)
 
@@ -57,8 +60,8 @@ def arrivals(pieces: list[Array], target: Array) -> Iterator[Array]:
         return upload(piece if backend_of(piece) is backend else to_host(piece))
 
     with ThreadPoolExecutor(1) as worker:
-        coming = submit(worker, copy, pieces[0])
-        for following in [*pieces[1:], None]:
+        coming = submit(worker, copy, first)
+        for following in chain(later, [None]):
             arrived = coming.result()
             if following is not None:
                 coming = submit(worker, copy, following)

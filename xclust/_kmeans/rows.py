@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -21,10 +21,11 @@ from xclust._backends import (
     to_float64,
     to_host,
 )
-from xclust._checks import check_finite, check_not_flushed
+from xclust._backends.lazy import LazyMatrix, in_memory, place_of
+from xclust._checks import RowName, check_finite, check_not_flushed
 from xclust._data.block import Block
 from xclust._data.residency import Blocks
-from xclust._data.source import Source
+from xclust._data.source import LazySource, Source
 from xclust._data.transfer import array_on
 from xclust._kernels.costs import costs_on
 from xclust._kernels.counts.portable import total_by_index
@@ -60,7 +61,10 @@ def open_rows(
     # Tiny is done sooner than numba loads, and large takes the portable path about as long as it compiles.
     size: Size = "tiny" if work < 2e6 else "medium" if work < 1.5e9 else "large"
     with shards.together():
-        target = array_on(device, x)
+        if isinstance(x, LazyMatrix) and not distance.has_sums:
+            check_finite(x)
+            x = in_memory(x)  # medians take a cluster's rows a few columns at a time
+        target = array_on(device, place_of(x))
     single = Source(x, x).single
     others = (f"sums{32 if single else 64}" if name == "sums" else name for name in kernels)
     jobs = search_job(single, centers[1], x.shape[1]), *others
@@ -69,7 +73,7 @@ def open_rows(
     if len(set(shards.gather(path))) > 1:
         path = "portable"  # the paths keep their sums in different forms
     with workspace(target, path) as view, _patience[jobs].counting(path == "portable" and distance.has_sums):
-        source = Source(view if target is x else x, view)
+        source = _source(x, target, view, path)
         blocks = Blocks(source, centers, costs_on(path).adapt, whole=not distance.has_sums)
         rows = Rows(blocks, weights, distance, path, shards, counts)
         with shards.together(), guest(x):  # a fused path has read a view, in torch
@@ -77,11 +81,23 @@ def open_rows(
         yield rows
 
 
-def column_sizes(matrix: Array, name: str, first_row: int = 0) -> np.ndarray:
+def _source(x: Array, target: Array, view: Array, path: Path) -> Source:
+    """The rows of `x` for a job beside `target`, which `path` sees as `view`."""
+    if isinstance(x, LazyMatrix):
+        return LazySource(x, view, partial(_viewed, path) if target is x.like else None)
+    return Source(view if target is x else x, view)
+
+
+def _viewed(path: Path, x: Array) -> Array:
+    with workspace(x, path) as view:
+        return view
+
+
+def column_sizes(matrix: Array, name: str, row_name: RowName = "row {}".format) -> np.ndarray:
     """The greatest magnitude in each column. Raises if one is not finite, or too large to square."""
     sizes = np.abs(to_host(extremes(matrix)).astype(np.float64)).max(axis=0)
     if not math.isfinite(largest := sizes.max()):
-        check_finite(matrix, name, first_row=first_row)
+        check_finite(matrix, name, row_name)
     if largest > _LARGEST:
         raise ValueError(f"{name} has values beyond {_LARGEST:g}, whose squares overflow; scale it down")
     return sizes
@@ -120,7 +136,10 @@ class Rows:
         self.largest = 1.0 if distance.rule == Rule.UNIT_MEAN else largest or 1.0  # entry of any point
 
     def _prepare(self, x: Array, piece: slice) -> Block:
-        sizes = column_sizes(x, "x", piece.start)
+        def row_name(row: int) -> str:
+            return self.blocks.source.row_name(piece.start + row)
+
+        sizes = column_sizes(x, "x", row_name)
         check_not_flushed(x, sizes.max())
         self.columns = np.maximum(self.columns, sizes)
         block = self.distance.read(x, self.path, "x", piece.start)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from xclust._backends.lazy import in_memory
 from xclust._checks import check_matrix
 from xclust._kmeans.result import KMeansResult
 from xclust.plot._canvas import axes, host_floats, panels, size_in_points
@@ -51,7 +52,7 @@ def centers(result: Any, shape: Sequence[int] | None = None, *, ax: Axes | None 
     1
     """
     values = host_floats(
-        check_matrix(result.centers if isinstance(result, KMeansResult) else result, "result")
+        in_memory(check_matrix(result.centers if isinstance(result, KMeansResult) else result, "result"))
     )
     count, width = values.shape
     shape = (math.isqrt(width),) * 2 if shape is None else tuple(shape)

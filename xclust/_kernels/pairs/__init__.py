@@ -14,6 +14,7 @@ from xclust._backends import pick as pick
 from xclust._backends import row_major as row_major
 from xclust._backends import tiles as tiles
 from xclust._backends import widest_float as widest_float
+from xclust._backends.lazy import in_memory
 from xclust._kernels.dispatch import Size, choose_path, implementation, workspace
 from xclust._kernels.pairs import portable, portable_shared
 from xclust._kernels.pairs.points import Magnitudes, OrderedRows, Overlay, PairTotals
@@ -30,7 +31,7 @@ def reduce_pairs(
     differences: to 1e-9 for float64 data, else to 1e-5, and exactly 0 between equal rows. The vectors are on
     the device of `x`, or on the host if it lacks float64. A second call gives the same bits.
     """
-    xp = namespace(x)
+    x, xp = in_memory(x), namespace(x)  # the pass takes the rows in another order, and holds them all anyway
     order = xp.argsort(codes, stable=True)
     points = OrderedRows.of(x, order, sizes, metric, magnitudes)
     job = "pairs32" if points.exact_in_float32 else "pairs64"
@@ -65,6 +66,7 @@ def reduce_shared_pairs(
     # Triton's pass, on the tensor cores, is many times faster than a portable one in float64.
     if not pays or choose_path(x, "tiny", "") == "triton":
         return [reduce_pairs(x, codes, sizes, metric, magnitudes)[:2] for codes, sizes in labellings]
+    x = in_memory(x)
     clusters = np.stack([to_host(codes) for codes, _ in labellings], axis=1) + edges[:-1]
     order = np.lexsort(clusters.T[::-1])
     clusters = clusters[order]

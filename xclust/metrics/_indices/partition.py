@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, guest, namespace, tiles, working_float
+from xclust._backends.lazy import in_memory
 from xclust._checks import check_choice, check_finite, check_matrix, check_not_flushed
 from xclust._kernels.pairs.points import Magnitudes
 from xclust.metrics._tables.labels import Labels, read_labels
@@ -55,6 +56,7 @@ def read_partition(
             check_finite(x, x_name)
         check_not_flushed(x, magnitudes.greatest, x_name)
         if metric == "precomputed":
+            x = in_memory(x)
             _check_distances(x, x_name)
         return Partition.of(x, read, magnitudes)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import guest, has_float64, is_sparse, move_like, namespace, restored, to_host
+from xclust._backends.lazy import in_memory
 from xclust._checks import check_matrix
 from xclust.metrics._tables.cells import SparseCells
 from xclust.metrics._tables.table import Table, tabulate
@@ -80,7 +81,7 @@ def read_matrix(contingency: Any) -> Table:
         entries = contingency.tocsr().tocoo()  # by way of CSR, which adds up repeated entries
         shape, (rows, columns, sizes) = entries.shape, map(to_host, (entries.row, entries.col, entries.data))
     else:
-        matrix = to_host(check_matrix(contingency, "contingency"))
+        matrix = to_host(in_memory(check_matrix(contingency, "contingency")))
         shape, (rows, columns) = matrix.shape, np.nonzero(matrix)
         sizes = matrix[rows, columns]
     if not np.all(np.isfinite(sizes) & (sizes >= 0) & (sizes == np.floor(sizes))):
