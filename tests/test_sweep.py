@@ -32,6 +32,17 @@ def test_each_row_is_that_of_a_single_fit(backend):
         assert row["silhouette"] == pytest.approx(sk.silhouette_score(np.float64(x), labels), abs=1e-5)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "correlation"])
+def test_every_k_is_scored_on_one_sample(metric):
+    x, options = mixture(120, 5, 4, dtype=np.float64), {"metric": metric, "n_init": 1, "random_state": 3}
+    swept = xclust.sweep_k(x, [2, 4], sample_size=40, **options)
+    for row, result in zip(swept.rows, swept.results.values(), strict=True):
+        np.testing.assert_array_equal(result.labels, xclust.kmeans(x, row["k"], **options).labels)
+        expected = sk.silhouette_score(x, result.labels, metric=metric, sample_size=40, random_state=3)
+        assert row["silhouette"] == pytest.approx(expected, abs=1e-9)
+        assert row["davies_bouldin"] == pytest.approx(sk.davies_bouldin_score(x, result.labels))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("metric", "n", "d", "dtype"),

@@ -9,6 +9,7 @@ from xclust._checks import check_count, check_matrix
 from xclust._kmeans.fit import fit_each, kmeans
 from xclust._kmeans.result import KMeansResult
 from xclust.metrics._candidates import check_scoring, score_candidates
+from xclust.metrics._indices.sample import Sampling
 
 MOST_KS = 10_000  # each is a whole fit, and every result is kept
 
@@ -29,7 +30,13 @@ class Sweep:
 
 
 def sweep_k(
-    x: Any, ks: Iterable[int], *, labels_true: Any = None, scores: Any = None, **kmeans_options: Any
+    x: Any,
+    ks: Iterable[int],
+    *,
+    labels_true: Any = None,
+    scores: Any = None,
+    sample_size: int | None = None,
+    **kmeans_options: Any,
 ) -> Sweep:
     """Fit and score k-means for each number of clusters in `ks`, preparing `x` once.
 
@@ -44,6 +51,9 @@ def sweep_k(
         Keys of `evaluate`. The default is its default and "silhouette", whose time grows as n². A score
         that is undefined for some k is left out of that row. "silhouette" and "dunn" use the fit's
         distance. No score uses `sample_weight`.
+    sample_size : int, optional
+        As in `evaluate`: the scores over all pairs are of this many rows, the same for every k.
+        `random_state` draws them.
     **kmeans_options
         Keywords of `kmeans`, apart from `process_group` and an array `init`. With an integer
         `random_state`, each fit is the one that `kmeans` makes with the same kernels.
@@ -70,10 +80,11 @@ def sweep_k(
     if not isinstance(keywords["init"], str):
         raise TypeError("init must be 'k-means++' or 'random' in sweep_k, since an array fits only one k")
     keys = check_scoring(matrix, labels_true, scores)
+    sampling = Sampling.of(sample_size, keywords["random_state"])
     device = keywords.pop("device")
     results = fit_each(x, counts, keywords, device, None)
     scored = score_candidates(
-        matrix, [result.labels for result in results], labels_true, keys, keywords["metric"]
+        matrix, [result.labels for result in results], labels_true, keys, keywords["metric"], sampling
     )
     rows = [
         {"k": k, "inertia": result.inertia, "n_iter": result.n_iter} | found

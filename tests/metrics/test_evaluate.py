@@ -116,3 +116,14 @@ def test_a_small_job_loads_no_heavy_library():
     )
     root = Path(xclust.__file__).parents[1]
     assert subprocess.check_output([sys.executable, "-c", script], text=True, cwd=root).strip() == "[]"
+
+
+def test_only_the_scores_over_all_pairs_are_of_the_sample(backend):
+    kept = np.random.RandomState(7).permutation(30)[:12]
+    expected = definitions.internal(X, LABELS)
+    expected |= {key: definitions.internal(X[kept], LABELS[kept])[key] for key in PAIRS}
+    x = backend.asarray(X, "float64" if backend.has_float64 else "float32")
+    found = xclust.evaluate(None, LABELS, x=x, scores="all", sample_size=12, random_state=7)
+    assert found == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(ValueError, match="dunn is undefined on the sample of sample_size=1 rows"):
+        xclust.evaluate(None, LABELS, x=x, scores="dunn", sample_size=1, random_state=2**40)

@@ -1,13 +1,16 @@
 """The scores of several clusterings of the same rows, with the work that they can share done once."""
 
+from dataclasses import replace
 from typing import Any
 
 from xclust._backends import Array, guest, namespace, row_major, tiles, widest_float, working_float
 from xclust._kernels.pairs import reduce_shared_pairs
-from xclust.metrics._evaluate import choose_keys, internal_scores
+from xclust._kernels.pairs.points import Magnitudes
+from xclust.metrics._evaluate import choose_keys, internal_scores, sampled_keys
 from xclust.metrics._external.contingency import EXTERNAL, external_scores
 from xclust.metrics._indices.internal import Indices
 from xclust.metrics._indices.partition import Partition, check_one_per_row, partitions_of
+from xclust.metrics._indices.sample import Sampling
 from xclust.metrics._tables.labels import read_labels
 from xclust.metrics._tables.table import tabulate
 
@@ -28,21 +31,27 @@ def check_scoring(x: Array, labels_true: Any, scores: Any) -> list[str]:
 
 
 def score_candidates(
-    x: Array, candidates: list[Array], labels_true: Any, keys: list[str], metric: str
+    x: Array, candidates: list[Array], labels_true: Any, keys: list[str], metric: str, sampling: Sampling
 ) -> list[dict[str, float]]:
     """For each labelling of the finite rows `x`, those of `keys` that are defined. `metric` is k-means'."""
     found: list[dict[str, float]] = [{} for _ in candidates]
     if external := [key for key in keys if key in EXTERNAL]:
         found = [external_scores(tabulate(labels_true, labels), external) for labels in candidates]
     internal = [key for key in keys if key not in EXTERNAL]
-    on_centered = [key for key in internal if key in _BY_DISTANCE and metric == "correlation"]
-    for group in ([key for key in internal if key not in on_centered], on_centered):
-        if group:
-            with guest(x):
-                partitions = partitions_of(_centered(x) if group is on_centered else x, candidates)
-                indices = _indices(partitions, group, _SCORED_AS.get(metric, metric))
-            for scores, own in zip(found, indices, strict=True):
-                scores |= internal_scores(own, group, named=False)
+    sampled = sampled_keys(keys, sampling)
+    with guest(x):
+        whole = partitions_of(x, candidates) if internal else []
+        jobs = [(whole, [key for key in internal if key not in sampled])]
+        if sampled:
+            jobs.append((sampling.apply(whole, metric), sampled))
+        for partitions, wanted in jobs:
+            on_centered = [key for key in wanted if key in _BY_DISTANCE and metric == "correlation"]
+            for group in filter(None, ([key for key in wanted if key not in on_centered], on_centered)):
+                scored = _centered(partitions) if group is on_centered else partitions
+                for scores, own in zip(
+                    found, _indices(scored, group, _SCORED_AS.get(metric, metric)), strict=True
+                ):
+                    scores |= internal_scores(own, group, named=False)
     return [{key: scores[key] for key in keys if key in scores} for scores in found]
 
 
@@ -60,11 +69,13 @@ def _indices(partitions: list[Partition], keys: list[str], metric: str) -> list[
     return indices
 
 
-def _centered(x: Array) -> Array:
-    """Each row less its mean."""
+def _centered(partitions: list[Partition]) -> list[Partition]:
+    """The same partitions, of each row less its mean."""
+    x = partitions[0].x
     xp = namespace(x)
     centered = xp.empty(x.shape, dtype=working_float(x), device=x.device)
     for tile in tiles(x.shape[0], x.shape[1], x):
         rows = xp.astype(row_major(x[tile, :]), widest_float(x))
         centered[tile, :] = xp.astype(rows - xp.mean(rows, axis=1, keepdims=True), centered.dtype)
-    return centered
+    magnitudes = Magnitudes.of(centered)
+    return [replace(partition, x=centered, magnitudes=magnitudes) for partition in partitions]

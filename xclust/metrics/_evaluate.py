@@ -9,6 +9,7 @@ from xclust._shards import Shards
 from xclust.metrics._external.contingency import EXTERNAL, check_keys, external_scores
 from xclust.metrics._indices.internal import INTERNAL, Indices
 from xclust.metrics._indices.partition import check_metric, read_partition
+from xclust.metrics._indices.sample import Sampling
 from xclust.metrics._tables.labels import check_ignore_index
 from xclust.metrics._tables.table import Table, UndefinedScoreError, tabulate
 
@@ -23,6 +24,8 @@ def evaluate(
     scores: Any = None,
     metric: str = "euclidean",
     ignore_index: Any = None,
+    sample_size: int | None = None,
+    random_state: Any = None,
     process_group: Any = None,
 ) -> dict[str, float]:
     """Score a clustering against true labels, by its rows, or both.
@@ -44,6 +47,11 @@ def evaluate(
         The distance for "silhouette" and "dunn". The indices built on centroids are always Euclidean.
     ignore_index : label, optional
         External scores drop the rows whose true label is this.
+    sample_size : int, optional
+        The three scores over all pairs are of this many random rows alone: those that `silhouette_score`
+        draws. The other scores are still of every row.
+    random_state : int, numpy.random.Generator, numpy.random.RandomState or torch.Generator, optional
+        Draws that sample.
     process_group : torch.distributed.ProcessGroup, optional
         Each rank passes its shard, which may be empty, and gets the scores of all the rows. The three
         scores over all pairs are refused.
@@ -65,6 +73,7 @@ def evaluate(
     table = partition = None
     with shards.together():
         metric, ignore_index = check_metric(metric), check_ignore_index(ignore_index)
+        sampling = Sampling.of(sample_size, random_state)
         keys = choose_keys(scores, has_classes=labels_true is not None, has_rows=x is not None)
         if sharded:
             _refuse_unsharded(keys, metric)
@@ -87,7 +96,13 @@ def evaluate(
             table = reduce(Table.plus, shards.gather(table.moved_like(np.empty(0))))
         found |= external_scores(table, [key for key in keys if key in EXTERNAL])
     if partition is not None:
-        found |= internal_scores(Indices(partition, metric, shards), keys, named)
+        sampled = sampled_keys(keys, sampling)
+        whole = [key for key in keys if key not in sampled]
+        found |= internal_scores(Indices(partition, metric, shards), whole, named)
+        if sampled:
+            (sample,) = sampling.apply([partition], metric)
+            where = f"on the sample of sample_size={sampling.size} rows"
+            found |= internal_scores(Indices(sample, metric), sampled, named, where)
     return {key: found[key] for key in keys if key in found}
 
 
@@ -110,8 +125,17 @@ def choose_keys(scores: Any, *, has_classes: bool, has_rows: bool) -> list[str]:
     return keys
 
 
+def _over_pairs(keys: list[str]) -> list[str]:
+    return [key for key in keys if key in INTERNAL and key not in _FROM_CENTROIDS]
+
+
+def sampled_keys(keys: list[str], sampling: Sampling) -> list[str]:
+    """Those of `keys` that are scored on the sample."""
+    return [] if sampling.size is None else _over_pairs(keys)
+
+
 def _refuse_unsharded(keys: list[str], metric: str) -> None:
-    if refused := [key for key in keys if key in INTERNAL and key not in _FROM_CENTROIDS]:
+    if refused := _over_pairs(keys):
         raise ValueError(
             f"{', '.join(refused)} cannot be used with process_group, because every pair of rows must meet; "
             "gather a sample of the rows on one rank and score that"
@@ -120,7 +144,7 @@ def _refuse_unsharded(keys: list[str], metric: str) -> None:
         raise ValueError("metric='precomputed' cannot be used with process_group; pass the rows as x")
 
 
-def internal_scores(indices: Indices, keys: list[str], named: bool) -> dict[str, float]:
+def internal_scores(indices: Indices, keys: list[str], named: bool, where: str = "here") -> dict[str, float]:
     """The internal indices among `keys`. An undefined one raises if `named`, and is else left out."""
     found = {}
     for key in (key for key in keys if key in INTERNAL):
@@ -128,5 +152,5 @@ def internal_scores(indices: Indices, keys: list[str], named: bool) -> dict[str,
             found[key] = indices.score(key)
         except UndefinedScoreError as error:
             if named:
-                raise ValueError(f"{key} is undefined here. {error}") from None
+                raise ValueError(f"{key} is undefined {where}. {error}") from None
     return found

@@ -7,7 +7,6 @@ and Bouldin, "A cluster separation measure", 1979; and Caliński and Harabasz, "
 import math
 from collections.abc import Callable
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,20 +16,18 @@ from xclust._backends import (
     guest,
     move_like,
     namespace,
-    pick,
     restored,
     sum_by_label,
     tiles,
-    to_host,
     widest_float,
 )
-from xclust._checks import check_choice, check_count
-from xclust._kernels.counts.portable import distinct_index, total_by_index
+from xclust._checks import check_choice
 from xclust._kernels.pairs import reduce_pairs
-from xclust._kernels.pairs.points import Magnitudes, PairTotals
+from xclust._kernels.pairs.points import PairTotals
 from xclust._shards import Shards
 from xclust.metrics._indices import centroids as _centroids
 from xclust.metrics._indices.partition import Partition, check_metric, read_partition, require_clusters
+from xclust.metrics._indices.sample import Sampling
 from xclust.metrics._tables.table import UndefinedScoreError
 
 
@@ -210,7 +207,7 @@ def silhouette_score(
         As for `silhouette_samples`.
     sample_size : int, optional
         Score only this many rows, among themselves: those that scikit-learn draws for `random_state`.
-    random_state : int, numpy RandomState or Generator, optional
+    random_state : int, numpy.random.Generator, numpy.random.RandomState or torch.Generator, optional
 
     Examples
     --------
@@ -219,9 +216,7 @@ def silhouette_score(
     0.3286
     """
     metric = _check_distance(metric, kwds)
-    partition = read_partition(X, labels, metric)
-    if sample_size is not None:
-        partition = _sample(partition, metric, check_count(sample_size, "sample_size"), random_state)
+    (partition,) = Sampling.of(sample_size, random_state).apply([read_partition(X, labels, metric)], metric)
     return Indices(partition, metric).score("silhouette")
 
 
@@ -230,19 +225,3 @@ def _check_distance(metric: Any, kwds: dict[str, Any]) -> str:
     if unknown := sorted(kwds.keys() - {"n_jobs", "working_memory"}):
         raise TypeError(f"metric={metric!r} takes no keyword {unknown[0]!r}; leave it out")
     return metric
-
-
-def _sample(partition: Partition, metric: str, count: int, random_state: Any) -> Partition:
-    if random_state is None or (isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32):
-        random_state = np.random.RandomState(None if random_state is None else int(random_state))
-    if not isinstance(random_state, np.random.RandomState | np.random.Generator):
-        raise ValueError(
-            f"random_state must be an integer from 0 to 2**32 - 1 or a NumPy generator, not {random_state!r}"
-        )
-    x = partition.x
-    with guest(x):
-        chosen = move_like(random_state.permutation(x.shape[0])[:count].astype(np.int64), x)
-        present, codes = distinct_index(partition.codes[chosen])
-        sizes = to_host(total_by_index(codes, present.shape[0]))
-        rows = x[chosen[:, None], chosen[None, :]] if metric == "precomputed" else pick(x, chosen)
-        return Partition(rows, partition.names[to_host(present)], codes, sizes, Magnitudes.of(rows))
