@@ -15,6 +15,7 @@ SUITES = {
     "cpu": {
         "kmeans": "kmeans_cpu.rows",
         "tables": "kmeans_cpu.table_rows",
+        "search": "codebooks.search_rows",
         "cliffs": "cliffs.rows",
         "shapes": "kmeans_cpu.shape_rows",
         "scaling": "kmeans_cpu.scaling_rows",

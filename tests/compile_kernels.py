@@ -10,5 +10,7 @@ if __name__ == "__main__":
         for dtype in (np.float32, np.float64):
             for d, k in [(4, 8), (32, 8), (64, 512)]:  # one shape for each search
                 x = rng.normal(size=(3000, d)).astype(dtype)
-                labels = xclust.kmeans(x, k, n_init=1, max_iter=2, random_state=0).labels
-            xclust.evaluate(labels, labels, x=x, scores=["nmi", "silhouette"])
+                result = xclust.kmeans(x, k, n_init=1, max_iter=2, random_state=0)
+            result.search(x[:1])
+            result.search(x[:9])
+            xclust.evaluate(result.labels, result.labels, x=x, scores=["nmi", "silhouette"])

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import xclust
-from tests.kmeans.support import mixture, naive_lloyd
+from tests.kmeans.support import distances, mixture, naive_lloyd
 from tests.metrics import definitions
 from xclust._cli import main
 from xclust._kernels import dispatch
@@ -29,6 +29,7 @@ FAULTS = {
     "fill_costs": ("costs", lambda costs: costs.mul_(1 + 1e-8)),
     "measure_candidates": ("distances", lambda distances: distances.bitwise_xor_(1 << 12)),
     "take_and_draw": ("closest", lambda closest: closest.clamp_(min=9)),
+    "rank_nearest": ("labels", lambda labels: labels.bitwise_and_(-2)),
     "add_pairs": ("tables", lambda tables: tables[0, 0, 0].add_(1)),
     "visit_columns": ("totals", lambda totals: totals[:, 1].mul_(1.001)),
 }
@@ -68,6 +69,8 @@ def assert_a_job_is_right(backend):
     scores = xclust.evaluate(classes, result.labels, x=x, scores=["purity", "silhouette"])
     labels, _, inertia, _ = naive_lloyd(X, X[:4], max_iter=3)
     np.testing.assert_array_equal(backend.to_numpy(result.labels), labels)
+    nearest = np.argsort(distances(X[:9], backend.to_numpy(result.centers)))[:, :2]
+    np.testing.assert_array_equal(backend.to_numpy(result.search(x[:9], 2)[1]), nearest)
     assert result.inertia == pytest.approx(inertia, rel=1e-9)
     assert scores["purity"] == sum(np.bincount(classes[labels == j]).max() for j in range(4)) / len(X)
     assert scores["silhouette"] == pytest.approx(

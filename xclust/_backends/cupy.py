@@ -1,5 +1,6 @@
 """CuPy. It computes on the current GPU wherever an array is, so everything here first selects the array's."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -68,6 +69,11 @@ class CuPy(Indexing):
 
     def guest(self, array: Array) -> AbstractContextManager[Any]:
         return array.device
+
+    def stream(self, array: Array) -> int:
+        with array.device:
+            pointer = int(cupy.cuda.get_current_stream().ptr)
+        return -threading.get_ident() if pointer == 2 else pointer  # 2 stands for each thread's own
 
     def product_roundoff(self, array: Array) -> float:
         full = (_linalg.COMPUTE_TYPE_DEFAULT, _linalg.COMPUTE_TYPE_PEDANTIC, _linalg.COMPUTE_TYPE_FP32)

@@ -114,6 +114,10 @@ class Backend:
         """Compute on the device of `array`, shielded from the caller's modes."""
         return nullcontext()
 
+    def stream(self, array: Array) -> int:
+        """What names the caller's current stream on the device of `array`."""
+        return 0
+
     def thread_limit(self) -> int | None:
         """How many threads the caller allows this library on a CPU, if it has a setting of its own."""
         return None

@@ -74,6 +74,9 @@ class Torch(Indexing):
         with casting, torch.cuda.device(array.get_device() if array.is_cuda else -1):  # -1 selects nothing
             yield
 
+    def stream(self, array: Array) -> int:
+        return int(torch.cuda.current_stream(array.device).cuda_stream) if array.is_cuda else 0
+
     def thread_limit(self) -> int | None:
         return int(torch.get_num_threads())
 

@@ -51,6 +51,14 @@ def _seeded(move: Move) -> None:
     _expect("labels", labels, labels[classes])
 
 
+def _search(move: Move) -> None:
+    x = _mixture(340, 24, 10)[0]
+    distances, labels = xclust.KMeansResult.from_centers(x[200:]).search(move(x[:200]), 5)
+    expected = cdist(x[:200], x[200:])
+    _expect("labels", labels, np.argsort(expected)[:, :5])
+    _expect("distances", distances, np.sort(expected)[:, :5], 1e-6)
+
+
 def _label_scores(move: Move) -> None:
     """The example in Manning, Raghavan and Schütze, Introduction to Information Retrieval, 16.3."""
     classes = np.array([1, 2, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 1, 1, 3, 3, 3])
@@ -71,6 +79,7 @@ _JOBS: dict[str, Callable[[Move], None]] = {
     "k-means, small k": partial(_kmeans, d=24, k=10, replicates=3),
     "k-means, large k": partial(_kmeans, d=150, k=140, replicates=1),
     "k-means++": _seeded,
+    "search": _search,
     "label scores": _label_scores,
     "silhouette": _silhouettes,
 }

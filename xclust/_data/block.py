@@ -13,9 +13,7 @@ class Block:
     weights: Array = None
     shift: Array = None
     factor: Array = None
-    segments: int = (
-        0  # in a batch, problem p has the p-th of this many equal stretches; else all share the rows
-    )
+    segments: int = 0  # a batch has this many equal stretches, one for each problem; replicates share all
 
     @property
     def length(self) -> int:
@@ -39,7 +37,13 @@ class Block:
             points = points * pick(self.factor, rows)[:, None]
         return points
 
+    def part(self, rows: slice) -> "Block":
+        """A view of a range of rows."""
+        weights, shift, factor = (
+            None if v is None else v[rows] for v in (self.weights, self.shift, self.factor)
+        )
+        return Block(self.x[rows, :], weights, shift, factor)
+
     def head(self, count: int) -> "Block":
-        """A view of the first rows."""
-        parts = (self.x, self.weights, self.shift, self.factor)
-        return Block(*(None if part is None else part[: min(count, part.shape[0]), ...] for part in parts))
+        """The first rows."""
+        return self.part(slice(0, min(count, self.length)))

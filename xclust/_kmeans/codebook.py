@@ -1,24 +1,37 @@
 """Fixed centres, and what can be asked of them about new rows."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from xclust._backends import (
     Array,
     as_array,
+    chunks,
+    guest,
     move_like,
+    namespace,
     ordered_sum,
     pick,
+    tile_size,
     tiles,
     to_float64,
+    to_host,
 )
+from xclust._backends.lazy import in_memory
+from xclust._checks import check_matrix
+from xclust._kernels.state import TINY
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.distances import distance_named
-from xclust._kmeans.rows import open_rows
+from xclust._kmeans.prepared import shortlist_for
+from xclust._kmeans.rows import Rows, column_sizes, open_rows
 
 _PASSES_IN_A_FIT = 20  # efforts are reckoned for a fit, and these methods make one pass
+_FEW_ROWS = 3  # a CPU measures the way from these to every centre sooner than it compares the prepared copy
+_SURELY_SOUND = 1e200  # a sum of costs below this has no centre in it that is too large, or not finite
 
 
 class Codebook(NamedTuple):
@@ -27,23 +40,67 @@ class Codebook(NamedTuple):
     centers: Array
     metric: str
 
-    @contextmanager
-    def open(self, x: Array, device: Any = None) -> Iterator[tuple[Assigner, Array]]:
-        given = as_array(self.centers)
-        k, d = given.shape
+    def _shape(self, x: Array) -> tuple[int, int]:
+        k, d = as_array(self.centers).shape
         if x.shape[1] != d:
             raise ValueError(
                 f"x has {x.shape[1]} columns, but the centres have {d}; pass the columns of the fit"
             )
+        return k, d
+
+    def _rows(self, x: Array, device: Any, search: str | None = None) -> AbstractContextManager[Rows]:
+        k, d = self._shape(x)
         effort = (k + 8) * (d + 64) / _PASSES_IN_A_FIT
-        with open_rows(x, distance_named(self.metric), effort=effort, centers=(1, k), device=device) as rows:
-            assigner, centers = Assigner(rows), move_like(to_float64(given), rows.like)
+        distance = distance_named(self.metric)
+        return open_rows(x, distance, effort=effort, centers=(1, k), device=device, search=search)
+
+    @contextmanager
+    def open(self, x: Array, device: Any = None) -> Iterator[tuple[Assigner, Array]]:
+        with self._rows(x, device) as rows:
+            assigner, centers = Assigner(rows), move_like(to_float64(as_array(self.centers)), rows.like)
             assigner.allow_for(centers, "centers")
             yield assigner, centers
 
     def predict(self, x: Array, device: Any = None) -> Array:
+        k, d = self._shape(x)
+        if x.shape[0] <= k and k * d > TINY:  # preparing the centres would take much of the time
+            return self.search(x, 1, device)[1][:, 0]
         with self.open(x, device) as (assigner, centers):
             return deliver(assigner.nearest(centers).labels_of(), x)
+
+    def search(self, x: Array, n: int, device: Any = None) -> tuple[Array, Array]:
+        """The distances and labels of each row's n nearest centres."""
+        if n > (k := self._shape(x)[0]):
+            raise ValueError(f"n={n} is more than the {k} centres; ask for at most {k}")
+        few, dtype = x.shape[0] <= _FEW_ROWS, center_dtype(x)
+        with self._rows(x, device, "direct" if few else "shortlist") as rows:
+            found = [
+                (deliver(self._distances(costs, rows), x, dtype), deliver(labels, x))
+                for costs, labels in self._nearest(rows, n, few and rows.path == "numba")
+            ]
+            if len(found) == 1:
+                return found[0]
+            distances, labels = (namespace(parts[0]).concat(parts) for parts in zip(*found, strict=True))
+            return distances, labels
+
+    def _nearest(self, rows: Rows, n: int, directly: bool) -> Iterator[tuple[Array, Array]]:
+        if directly:
+            from xclust._kernels.shortlist.cpu import find_directly
+
+            centers = to_host(as_array(self.centers))
+            for block in rows.blocks:
+                costs, labels, total = find_directly(centers, block, n)
+                if not total < _SURELY_SOUND:
+                    column_sizes(centers, "centers")
+                yield costs, labels
+            return
+        shortlist = shortlist_for(self.centers, rows)
+        for block in rows.blocks:
+            for tile in chunks(block.x.shape[0], max(1, 8 * tile_size(rows.like) // n)):
+                yield shortlist.find(block.part(tile), n)
+
+    def _distances(self, costs: Array, rows: Rows) -> Array:
+        return rows.xp.sqrt(costs) if self.metric == "euclidean" else costs * rows.distance.unit(rows.d)
 
     def score(self, x: Array, weights: Array, device: Any) -> tuple[Array, float]:
         """The labels, and their inertia."""
@@ -60,8 +117,7 @@ class Codebook(NamedTuple):
             distances = xp.empty((rows.n, k), dtype=getattr(xp, center_dtype(x)), device=centers.device)
             for piece, block in zip(rows.blocks.slices, rows.blocks, strict=True):
                 for tile in tiles(block.x.shape[0], max(k, d), centers):
-                    costs = rows.distance.costs(block.points(tile), centers) * rows.distance.unit(d)
-                    costs = xp.sqrt(costs) if self.metric == "euclidean" else costs
+                    costs = self._distances(rows.distance.costs(block.points(tile), centers), rows)
                     distances[piece.start + tile.start : piece.start + tile.stop, :] = xp.astype(
                         costs, distances.dtype
                     )
@@ -79,3 +135,26 @@ class Codebook(NamedTuple):
             slots = edges[:-1, None] + xp.arange(n, device=centers.device)
             found = pick(order, xp.reshape(xp.clip(slots, max=rows.n - 1), (-1,)))
             return deliver(xp.where(slots < edges[1:, None], xp.reshape(found, slots.shape), -1), x)
+
+
+def fields_from_centers(centers: Any, metric: str) -> dict[str, Any]:
+    """Those of a result with these centres and no rows."""
+    given, distance = in_memory(check_matrix(centers, "centers")), distance_named(metric)
+    with guest(given):
+        points = to_float64(given)
+        column_sizes(points, "centers")
+        points = distance.read(points, "portable", "centers").points(slice(0, given.shape[0]))
+        xp, dtype, k = namespace(points), center_dtype(given), given.shape[0]
+        own = xp.astype(points, getattr(xp, dtype), copy=True)
+        return {
+            "labels": deliver(np.zeros(0, np.int64), given),
+            "centers": deliver(own, given, dtype),
+            "inertia": 0.0,
+            "n_iter": 0,
+            "converged": False,
+            "metric": distance.name,
+            "sizes": deliver(np.zeros(k, np.int64), given),
+            "cluster_inertia": deliver(np.zeros(k), given, "float64"),
+            "replicate_inertia": deliver(np.zeros(1), given, "float64"),
+            "replicate_centers": deliver(xp.asarray(own[None, ...], copy=True), given, dtype),
+        }

@@ -7,7 +7,7 @@ from typing import Any
 from xclust._backends import Array, as_array, restored, to_host
 from xclust._checks import check_count, check_matrix
 from xclust._kmeans import storage
-from xclust._kmeans.codebook import Codebook
+from xclust._kmeans.codebook import Codebook, fields_from_centers
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +74,25 @@ class KMeansResult:
             f"inertia={self.inertia!r}, n_iter={self.n_iter}, converged={self.converged})"
         )
 
+    @classmethod
+    def from_centers(cls, centers: Any, *, metric: str = "euclidean") -> "KMeansResult":
+        """A result for centres that were trained elsewhere, with empty labels, and sizes and inertia of 0.
+
+        Parameters
+        ----------
+        centers : array of shape (k, d)
+            They are copied. Under cosine and correlation they are also scaled to length 1.
+        metric : str
+            As in `kmeans`.
+
+        Examples
+        --------
+        >>> import xclust
+        >>> xclust.KMeansResult.from_centers([[3, 0], [0, 1]], metric="cosine").predict([[1, 2]])
+        array([1])
+        """
+        return restored(cls(**fields_from_centers(centers, metric)), centers)
+
     def predict(self, x: Any, *, device: Any = None) -> Array:
         """Label each row of `x` with its nearest centre.
 
@@ -91,6 +110,35 @@ class KMeansResult:
         array([1, 0])
         """
         return restored(Codebook(self.centers, self.metric).predict(check_matrix(x), device), x)
+
+    def search(self, x: Any, n: int = 1, *, device: Any = None) -> tuple[Array, Array]:
+        """Find the `n` nearest centres of each row of `x`, exactly, and without a (rows, k) array.
+
+        Parameters
+        ----------
+        x : array of shape (rows, d)
+        n : int
+            At most the number of centres.
+        device : optional
+            Compute there, as in `kmeans`.
+
+        Returns
+        -------
+        distances : array of shape (rows, n)
+            Nearest first, as `transform` gives them.
+        labels : int64 array of shape (rows, n)
+            Centres at equal distances come in the order of their labels.
+
+        Examples
+        --------
+        >>> import xclust
+        >>> xclust.KMeansResult.from_centers([[0], [4], [10]]).search([[9]], 2)
+        (array([[1., 5.]]), array([[2, 1]]))
+        """
+        distances, labels = Codebook(self.centers, self.metric).search(
+            check_matrix(x), check_count(n, "n"), device
+        )
+        return restored(distances, x), restored(labels, x)
 
     def transform(self, x: Any) -> Array:
         """The (n, k) distances from the rows of `x` to the centres. Euclidean ones are not squared.

@@ -46,6 +46,7 @@ def open_rows(
     effort: float,
     centers: tuple[int, int] = (1, 1),
     kernels: tuple[str, ...] = (),
+    search: str | None = None,
     weights: Array = None,
     device: object = None,
     shards: Shards | None = None,
@@ -53,7 +54,7 @@ def open_rows(
     """Check the matrix `x` and yield it on the path that suits about `effort` operations for each row.
 
     `centers` has the job's replicates and clusters, whose state needs room beside the rows. `kernels` has
-    "sums" and "seeds" if it needs those besides a search.
+    "sums" and "seeds" if it needs those besides a search. `search` names one other than a fit's.
     """
     shards = shards or Shards()
     counts = shards.gather(x.shape[0])
@@ -67,7 +68,10 @@ def open_rows(
         target = array_on(device, place_of(x))
     single = Source(x, x).single
     others = (f"sums{32 if single else 64}" if name == "sums" else name for name in kernels)
-    jobs = search_job(single, centers[1], x.shape[1]), *others
+    jobs = (
+        f"{search}{32 if single else 64}" if search else search_job(single, centers[1], x.shape[1]),
+        *others,
+    )
     with nullcontext() if distance.has_sums else use_kernels("portable"):
         path = choose_path(target, _patience[jobs].promoted(size), *jobs)
     if len(set(shards.gather(path))) > 1:

@@ -11,7 +11,7 @@ from xclust._data.segments import Active
 from xclust._kernels.runtime.cache import exact_kernel, lean_kernel
 from xclust._kernels.runtime.threads import run_ranges
 
-_TIE = 1e-11  # relative: rough distances this close may be in the wrong order, for up to 10**5 columns
+TIE = 1e-11  # relative: rough distances this close may be in the wrong order, for up to 10**5 columns
 
 
 class Points(NamedTuple):
@@ -95,7 +95,7 @@ def nearer_of(
     """Which centre the portable path prefers, and its rough distance. `held` is that of `holder`."""
     distance = rough_distance(points, row, centers[cluster])
     wins = distance < held
-    if held * (1 - _TIE) <= distance <= held * (1 + _TIE):
+    if held * (1 - TIE) <= distance <= held * (1 + TIE):
         own = other = 0.0
         for each in (holder, cluster):  # a loop, so that the distance is compiled in once
             other, own = own, squared_distance(points, row, centers[each], scratch)

@@ -49,7 +49,7 @@ def new_block_scratch(words: int, targets: int, d: int) -> BlockScratch:
 
 
 @lean_kernel
-def _pack(rows: Coded, listed: np.ndarray, scratch: BlockScratch) -> None:
+def pack_block(rows: Coded, listed: np.ndarray, scratch: BlockScratch) -> None:
     for lane in range(len(listed)):
         words = rows.pairs[listed[lane]]
         for word in range(len(words)):
@@ -61,7 +61,7 @@ def _pack(rows: Coded, listed: np.ndarray, scratch: BlockScratch) -> None:
 
 
 @lean_kernel
-def _score(targets: Targets, scratch: BlockScratch) -> None:
+def score_block(targets: Targets, scratch: BlockScratch) -> None:
     """Every score, and each row's best two."""
     coded, floats = targets.coded, scratch.floats
     for first in range(0, len(targets.clusters), VECTORS):
@@ -90,9 +90,19 @@ def _score(targets: Targets, scratch: BlockScratch) -> None:
 
 
 @lean_kernel
-def _limit(cost: float, scale: float, low: float) -> float:
+def score_limit(cost: float, scale: float, low: float) -> float:
     """The score above which a centre is surely farther than `cost`."""
     return cost * scale * scale * (0.5 + _SLIGHTLY) - low
+
+
+@lean_kernel
+def lanes_within_limit(target: int, scratch: BlockScratch) -> int:
+    """A bit for each row whose limit a target's score does not exceed."""
+    mask = 0
+    for panel in range(0, ROWS, LANES):
+        scores, limits = load(scratch.scores, target * ROWS + panel), load(scratch.floats, 3 * ROWS + panel)
+        mask |= lanes.mask_at_most(scores, limits) << panel
+    return mask
 
 
 @lean_kernel
@@ -122,21 +132,14 @@ def _settle(
     """Measure the way to each target that may win, the best first. Returns how many came after that."""
     floats, doubts, measured = scratch.floats, 0, 0
     for lane, row in enumerate(listed):
-        if floats[1, lane] <= _limit(standing.costs[row], scale, rows.low[row]):
+        if floats[1, lane] <= score_limit(standing.costs[row], scale, rows.low[row]):
             _challenge(
                 points, centers, standing, row, targets.clusters[scratch.places[lane]], scale, scratch.row
             )
-        floats[3, lane] = _limit(standing.costs[row], scale, rows.low[row])
+        floats[3, lane] = score_limit(standing.costs[row], scale, rows.low[row])
         doubts |= (floats[2, lane] <= floats[3, lane]) << (lane // LANES)
     for target in range(len(targets.clusters) if doubts else 0):
-        mask = 0
-        for panel in range(0, ROWS, LANES):
-            mask |= (
-                lanes.mask_at_most(
-                    load(scratch.scores, target * ROWS + panel), load(floats, 3 * ROWS + panel)
-                )
-                << panel
-            )
+        mask = lanes_within_limit(target, scratch)
         while mask:
             lane = lanes.first_lane(mask)
             mask &= mask - 1
@@ -168,8 +171,8 @@ def search_blocks(
             # A centre that has not moved cannot take a row from another that has not moved.
             is_open[row] = not whole and (moved or targets.rest > 0)
             standing.lower[row] = np.inf if whole else (standing.lower[row] - targets.rest) * (1 - _SLIGHTLY)
-        _pack(rows, block, scratch)
-        _score(targets, scratch)
+        pack_block(rows, block, scratch)
+        score_block(targets, scratch)
         measured += _settle(points, rows, centers, targets, standing, block, scale, scratch)
         for lane, row in enumerate(block):
             own = math.sqrt(standing.costs[row]) * scale

@@ -24,9 +24,38 @@ from xclust._kernels.state import Assignment
 # Columns. With fewer, bytes are too coarse for the gaps between centres; with more, a product could leave
 # int32.
 _SUITS_BYTES = range(64, 1 << 16)
-_MEASURING_COST = 60  # of one float64 distance, in byte products of a row and a centre
+MEASURING_COST = 60  # of one float64 distance, in byte products of a row and a centre
 _PASS_COST = 40  # of packing and finishing a row, in the same unit
 _PILOT_ROWS, _SAMPLED_ROWS = 2 * ROWS, 1024
+
+
+def suits_bytes(d: int) -> bool:
+    return has_byte_products() and d in _SUITS_BYTES
+
+
+def encoded(points: Points, origin: np.ndarray, scale: float, in_bytes: bool, room: int = 0) -> Coded:
+    """The codes of rows; or, given `room` for them and their padding, of centres, whose bytes are signed."""
+    n, d = points.x.shape
+    coded = blank_codes(room or n, -(-d // (4 if in_bytes else 2)))
+    frame = points, origin, scale, coded
+    if in_bytes:
+        encode = partial(cpu_codes.encode_bytes, *frame, coded.pairs.view(np.uint8), 0 if room else 128)
+    else:
+        encode = partial(cpu_codes.encode_rows, *frame, coded.pairs.view(np.int16))
+    run_ranges(lambda start, stop: encode(np.empty(d), start, stop), n, n * (2 * d + 60))
+    return coded
+
+
+def as_targets(
+    centers: np.ndarray, origin: np.ndarray, scale: float, in_bytes: bool, clusters: np.ndarray, rest: float
+) -> Targets:
+    """`centers` are those of `clusters`."""
+    room = -(-max(1, len(clusters)) // VECTORS) * VECTORS
+    coded = encoded(points_of(Block(centers)), origin, scale, in_bytes, room)
+    bias = coded.pairs.view(np.int8).sum(axis=1, dtype=np.int32) * np.int32(-128 * in_bytes)
+    return Targets(
+        coded, bias, np.pad(clusters, (0, room - len(clusters)), constant_values=-1), in_bytes, rest
+    )
 
 
 class _Replicate:
@@ -64,34 +93,12 @@ class BlockSearch:
 
     def __init__(self, points: Points, origin: np.ndarray, scale: float) -> None:
         self.points, self.origin, self.scale = points, origin, scale
-        self.in_bytes = has_byte_products() and points.x.shape[1] in _SUITS_BYTES
-        self.rows = self._encoded(points, len(points.x), unsigned=True)
-
-    def _encoded(self, points: Points, room: int, *, unsigned: bool) -> Coded:
-        n, d = points.x.shape
-        coded = blank_codes(room, -(-d // (4 if self.in_bytes else 2)))
-        frame = points, self.origin, self.scale, coded
-        as_bytes, as_pairs = (
-            (*frame, coded.pairs.view(np.uint8), 128 * unsigned),
-            (*frame, coded.pairs.view(np.int16)),
-        )
-        encode = (
-            partial(cpu_codes.encode_bytes, *as_bytes)
-            if self.in_bytes
-            else partial(cpu_codes.encode_rows, *as_pairs)
-        )
-        run_ranges(lambda start, stop: encode(np.empty(d), start, stop), n, n * (2 * d + 60))
-        return coded
+        self.in_bytes = suits_bytes(points.x.shape[1])
+        self.rows = encoded(points, origin, scale, self.in_bytes)
 
     def _targets(self, centers: np.ndarray, clusters: np.ndarray, rest: float) -> Targets:
-        room = -(-max(1, len(clusters)) // VECTORS) * VECTORS
-        coded = self._encoded(
-            points_of(Block(centers[clusters] if rest >= 0 else centers)), room, unsigned=False
-        )
-        bias = coded.pairs.view(np.int8).sum(axis=1, dtype=np.int32) * np.int32(-128 * self.in_bytes)
-        return Targets(
-            coded, bias, np.pad(clusters, (0, room - len(clusters)), constant_values=-1), self.in_bytes, rest
-        )
+        chosen = centers[clusters] if rest >= 0 else centers
+        return as_targets(chosen, self.origin, self.scale, self.in_bytes, clusters, rest)
 
     def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:
         (n, _), known = self.points.x.shape, labels.cache or {}
@@ -121,11 +128,10 @@ class BlockSearch:
                 np.arange(_PILOT_ROWS) * n // _PILOT_ROWS,
             )
             targets = self._targets(centers, np.arange(k), -1.0)
-            if self._search(centers, np.zeros(k), targets, trial.standing, listed)[
-                1
-            ] * _MEASURING_COST > k * len(listed):
+            _, measured = self._search(centers, np.zeros(k), targets, trial.standing, listed)
+            if measured * MEASURING_COST > k * len(listed):
                 self.in_bytes = False
-                self.rows = self._encoded(self.points, n, unsigned=True)
+                self.rows = encoded(self.points, self.origin, self.scale, in_bytes=False)
 
     def _search(
         self, centers: np.ndarray, drift: np.ndarray, targets: Targets, standing: Standing, listed: np.ndarray

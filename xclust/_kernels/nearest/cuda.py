@@ -25,9 +25,9 @@ from xclust._kernels.nearest.cuda_halves import (
 from xclust._kernels.runtime.launch import Stride, ceil_div, device_limits, kernel, power_of_two
 from xclust._kernels.state import Assignment, Frame
 
-_LAST = constexpr(0x7F000000)  # above every score's bits, and every index
+LAST = constexpr(0x7F000000)  # above every score's bits, and every index
 _KEY_ERROR = constexpr(2.0**-14)  # what an index in a score's low bits can change it by
-_TILES_PER_MASK = constexpr(31)
+TILES_PER_MASK = constexpr(31)
 
 
 @kernel(
@@ -63,8 +63,8 @@ def screen(
     if WIDTH == DEPTH:
         left = tl.load(row_values[:, None] + tl.arange(0, DEPTH)[None, :])
     # Tensor cores deal a row's columns in pairs to four threads. Each keeps its own two best until the end.
-    best = tl.full((ROWS, PACKED, 4), _LAST, tl.int32)
-    second = tl.full((ROWS, PACKED, 4), _LAST, tl.int32)
+    best = tl.full((ROWS, PACKED, 4), LAST, tl.int32)
+    second = tl.full((ROWS, PACKED, 4), LAST, tl.int32)
     best_start = tl.zeros((ROWS, PACKED, 4), tl.int32)
     indices = (
         8 * tl.arange(0, CENTERS // 8)[None, None, :, None, None] + tl.arange(0, 2)[None, None, None, None, :]
@@ -117,12 +117,12 @@ def screen(
 
 
 @triton.jit
-def _next_candidate(candidates: tensor) -> tuple[tensor, tensor]:
+def next_candidate(candidates: tensor) -> tuple[tensor, tensor]:
     """Each row's lowest index, and the rest. Bit t of column c stands for centre c of tile t."""
     lowest = candidates & -candidates
     tiles = (lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127
     indices = tiles * candidates.shape[1] + tl.arange(0, candidates.shape[1])[None, :]
-    index = tl.min(tl.where(candidates != 0, indices, _LAST), 1)
+    index = tl.min(tl.where(candidates != 0, indices, LAST), 1)
     return index, tl.where(indices == index[:, None], candidates ^ lowest, candidates)
 
 
@@ -158,20 +158,20 @@ def recheck(
             tl.debug_barrier()  # another thread may hold the same row
         least = tl.full((ROWS,), float("inf"), tl.float64)
         labels = tl.zeros((ROWS,), tl.int32)
-        for base in range(0, k, _TILES_PER_MASK * CENTERS):
+        for base in range(0, k, TILES_PER_MASK * CENTERS):
             candidates = tl.zeros((ROWS, CENTERS), tl.int32)
-            for tile in range(0, tl.minimum(_TILES_PER_MASK, tl.cdiv(k - base, CENTERS))):
+            for tile in range(0, tl.minimum(TILES_PER_MASK, tl.cdiv(k - base, CENTERS))):
                 columns = position * padded_k + base + tile * CENTERS + tl.arange(0, CENTERS)
                 scores = low[:, None] + tl.load(center_low + columns)[None, :]
                 scores = add_products(scores, own_values, center_values + columns * WIDTH, WIDTH, DEPTH)
                 candidates |= (scores <= limit[:, None]).to(tl.int32) << tile
-            index, candidates = _next_candidate(candidates)
-            while tl.min(index) < _LAST:
-                open_rows, chosen = tl.where(index < _LAST, rows, -1), replicate * k + base + index
+            index, candidates = next_candidate(candidates)
+            while tl.min(index) < LAST:
+                open_rows, chosen = tl.where(index < LAST, rows, -1), replicate * k + base + index
                 distances = squared_distances(x, shift, factor, d, open_rows, centers, chosen, SPAN)
-                nearer = (index < _LAST) & (distances < least)  # indices ascend, so a tie keeps the lowest
+                nearer = (index < LAST) & (distances < least)  # indices ascend, so a tie keeps the lowest
                 least, labels = tl.where(nearer, distances, least), tl.where(nearer, base + index, labels)
-                index, candidates = _next_candidate(candidates)
+                index, candidates = next_candidate(candidates)
         tl.store(current + replicate * n + rows, labels, entries < length)
 
 

@@ -84,7 +84,7 @@ class ProductSearch:
         # A last column of ones picks up each centre's half squared norm in the product.
         rows = xp.ones((n, d + 1), dtype=xp.float32, device=x.device)
         for tile in small_tiles(n, d, x):
-            rows[tile, :d] = self._framed(self.block.points(tile))
+            rows[tile, :d] = _framed(self.block.points(tile), self.frame, x)
         return rows
 
     @cached_property
@@ -92,11 +92,6 @@ class ProductSearch:
         n, d = self.rows.shape
         parts = [squared_lengths(self.rows[tile, :-1]) for tile in tiles(n, d, self.rows)]
         return namespace(self.rows).concat(parts)
-
-    def _framed(self, points: Array) -> Array:
-        framed = points - self.frame.origin
-        framed *= self.frame.scale * HEADROOM
-        return move_like(framed, self.block.x, namespace(self.block.x).float32)
 
     def assign(self, centers: Array, active: Active, labels: Assignment) -> None:
         n, (replicates, k, d) = self.block.x.shape[0], centers.shape
@@ -123,11 +118,12 @@ class ProductSearch:
     def _screen(self, centers: Array, active: Active, all_scores: _Scores) -> Array:
         xp, (count, k, _) = namespace(self.rows), centers.shape
         lines = 1 if k < _LEAST_GRID else math.isqrt(k)
-        widest = self._follow(centers, -(-k // lines) * lines, active, all_scores)
+        terms, widest = score_terms(centers, -(-k // lines) * lines, self.frame, self.rows)
+        all_scores.follow(terms, active.host)
         found = xp.empty((count, self.rows.shape[0]), dtype=xp.int32, device=self.rows.device)
         for tile in all_scores.tiles:
             scores = xp.reshape(all_scores.of(tile), (count, -1, tile.stop - tile.start))
-            winners, in_doubt, limit = _rank(scores, lines, partial(self._limit, tile, widest))
+            winners, in_doubt, limit = _rank(scores, lines, partial(self.limit, tile, widest))
             (doubts,) = xp.nonzero(xp.reshape(in_doubt, (-1,)))
             if doubts.shape[0]:
                 winners = xp.reshape(winners, (-1,))
@@ -136,19 +132,7 @@ class ProductSearch:
             found[:, tile] = xp.reshape(winners, (count, -1))
         return found
 
-    def _follow(self, centers: Array, padded_k: int, active: Active, all_scores: _Scores) -> Array:
-        """Make a score |c|²/2 - x·c for these centres. Returns each replicate's greatest |c|²."""
-        xp, (count, k, d) = namespace(self.rows), centers.shape
-        terms = xp.zeros((count, padded_k, d + 1), dtype=xp.float32, device=self.rows.device)
-        framed = self._framed(centers)
-        squares = squared_lengths(framed)
-        terms[:, :k, :d], terms[:, :k, d] = -framed, squares / 2
-        if padded_k > k:
-            terms[:, k:, d] = _FAR
-        all_scores.follow(xp.reshape(terms, (-1, d + 1)), active.host)
-        return xp.max(squares, axis=1, keepdims=True)
-
-    def _limit(self, tile: slice, widest: Array, best: Array) -> Array:
+    def limit(self, tile: slice, widest: Array, best: Array) -> Array:
         """The score above which a centre is surely farther than the one that scored `best`.
 
         A float32 sum of d products errs by at most d·2⁻²⁴ times the sum of their sizes (Higham, Accuracy and
@@ -182,6 +166,24 @@ class ProductSearch:
         ]
         put(distances, which * k + center, xp.concat(pairs))
         return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
+
+
+def _framed(points: Array, frame: Frame, like: Array) -> Array:
+    framed = points - frame.origin
+    framed *= frame.scale * HEADROOM
+    return move_like(framed, like, namespace(like).float32)
+
+
+def score_terms(centers: Array, padded_k: int, frame: Frame, like: Array) -> tuple[Array, Array]:
+    """What makes a row's score |c|²/2 - x·c, for each replicate's centres in turn; and its greatest |c|²."""
+    xp, (count, k, d) = namespace(like), centers.shape
+    terms = xp.zeros((count, padded_k, d + 1), dtype=xp.float32, device=like.device)
+    framed = _framed(centers, frame, like)
+    squares = squared_lengths(framed)
+    terms[:, :k, :d], terms[:, :k, d] = -framed, squares / 2
+    if padded_k > k:
+        terms[:, k:, d] = _FAR
+    return xp.reshape(terms, (-1, d + 1)), xp.max(squares, axis=1, keepdims=True)
 
 
 def _rank(scores: Array, lines: int, limit_for: Callable[[Array], Array]) -> tuple[Array, Array, Array]:

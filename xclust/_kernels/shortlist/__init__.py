@@ -1,0 +1,23 @@
+"""Each row's n nearest centres with their costs: a coarse product screens, and float64 ranks the rest."""
+
+from typing import Protocol
+
+from xclust._backends import Array
+from xclust._data.block import Block
+from xclust._kernels.dispatch import Path, implementation
+from xclust._kernels.state import Frame
+
+
+class Shortlist(Protocol):
+    """Fixed centres, made ready for the screen. Any number of threads may search them at once."""
+
+    def find(self, block: Block, n: int) -> tuple[Array, Array]:
+        """The (rows, n) float64 costs and int64 labels, nearest first, for n up to k.
+
+        Costs are by float64 direct differences, and equal ones are in the order of their labels.
+        """
+
+
+def new_shortlist(path: Path, centers: Array, frame: Frame, like: Array) -> Shortlist:
+    """By squared Euclidean distance to (k, d) float64 `centers`, for rows in `frame` and beside `like`."""
+    return implementation(__name__, path).Screened(centers, frame, like)

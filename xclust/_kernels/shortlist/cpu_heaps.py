@@ -1,0 +1,131 @@
+"""The n nearest centres of each row, kept in a heap whose root is the farthest of them."""
+
+import numpy as np
+
+from xclust._kernels.costs.cpu import TIE, Points, rough_distance, squared_distance
+from xclust._kernels.nearest.cpu_blocks import (
+    BlockScratch,
+    Targets,
+    lanes_within_limit,
+    pack_block,
+    score_block,
+    score_limit,
+)
+from xclust._kernels.nearest.cpu_codes import Coded
+from xclust._kernels.runtime import lanes
+from xclust._kernels.runtime.cache import exact_kernel, lean_kernel
+from xclust._kernels.runtime.products import ROWS
+
+_NOBODY = 1 << 62
+
+
+@exact_kernel
+def _precedes(key: float, label: int, other_key: float, other_label: int) -> bool:
+    return (key < other_key) | ((key == other_key) & (label < other_label))
+
+
+@exact_kernel
+def _sink(keys: np.ndarray, labels: np.ndarray, place: int, size: int, key: float, label: int) -> None:
+    """Put an entry in `place`, or below it, among the first `size`."""
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size:
+            child += _precedes(keys[child], labels[child], keys[child + 1], labels[child + 1])
+        if not _precedes(key, label, keys[child], labels[child]):
+            break
+        keys[place], labels[place], place = keys[child], labels[child], child
+    keys[place], labels[place] = key, label
+
+
+@exact_kernel
+def _clear(keys: np.ndarray, labels: np.ndarray) -> None:
+    for place in range(len(keys)):
+        keys[place], labels[place] = np.inf, _NOBODY
+
+
+@exact_kernel
+def _offer(keys: np.ndarray, labels: np.ndarray, key: float, label: int) -> None:
+    if _precedes(key, label, keys[0], labels[0]):
+        _sink(keys, labels, np.int64(0), len(keys), key, label)
+
+
+@exact_kernel
+def _sort(keys: np.ndarray, labels: np.ndarray) -> None:
+    for size in range(len(keys) - 1, 0, -1):
+        key, label = keys[size], labels[size]
+        keys[size], labels[size] = keys[0], labels[0]
+        _sink(keys, labels, np.int64(0), size, key, label)
+
+
+@lean_kernel
+def _keep_best_scores(k: int, keys: np.ndarray, labels: np.ndarray, scratch: BlockScratch) -> None:
+    for lane in range(len(keys)):
+        _clear(keys[lane], labels[lane])
+        scratch.floats[3, lane] = (
+            scratch.floats[min(2, keys.shape[1]), lane] if keys.shape[1] <= 2 else np.inf
+        )
+    for target in range(k):
+        mask = lanes_within_limit(target, scratch)
+        while mask:
+            lane = lanes.first_lane(mask)
+            mask &= mask - 1
+            _offer(keys[lane], labels[lane], np.float64(scratch.scores[target, lane]), target)
+            scratch.floats[3, lane] = min(scratch.floats[3, lane], keys[lane, 0])
+
+
+@lean_kernel
+def shortlist_blocks(
+    points: Points, rows: Coded, listed: np.ndarray, centers: np.ndarray, targets: Targets, scale: float,
+    all_costs: np.ndarray, all_labels: np.ndarray, scratch: BlockScratch,
+) -> int:  # fmt: skip
+    """Measure the way to the n best scores, then to any centre that may beat one. Returns how many did so.
+
+    `listed` counts the rows.
+    """
+    measured, n, limits = 0, all_costs.shape[1], scratch.floats[3]
+    for base in range(0, len(listed), ROWS):
+        costs, labels = all_costs[base : base + ROWS], all_labels[base : base + ROWS]
+        pack_block(rows, listed[base : base + ROWS], scratch)
+        score_block(targets, scratch)
+        _keep_best_scores(len(centers), costs, labels, scratch)
+        for lane in range(len(costs)):
+            own, chosen = costs[lane], labels[lane]
+            scratch.floats[1, lane], scratch.places[lane] = own[0], chosen[0]  # the last that is measured
+            for place in range(n - 1, -1, -1):
+                cost = squared_distance(points, base + lane, centers[chosen[place]], scratch.row)
+                _sink(own, chosen, place, n, cost, chosen[place])
+            limits[lane] = score_limit(own[0], scale, rows.low[base + lane])
+        for target in range(len(centers)):
+            mask = lanes_within_limit(target, scratch)
+            while mask:
+                lane = lanes.first_lane(mask)
+                mask &= mask - 1
+                if _precedes(
+                    scratch.floats[1, lane], scratch.places[lane], scratch.scores[target, lane], target
+                ):
+                    measured += 1
+                    cost = squared_distance(points, base + lane, centers[target], scratch.row)
+                    _offer(costs[lane], labels[lane], cost, target)
+                    limits[lane] = score_limit(costs[lane, 0], scale, rows.low[base + lane])
+        for lane in range(len(costs)):
+            _sort(costs[lane], labels[lane])
+    return measured
+
+
+@lean_kernel
+def shortlist_directly(
+    centers: Points, points: np.ndarray, costs: np.ndarray, labels: np.ndarray, scratch: np.ndarray
+) -> float:
+    """Measure the way from each of a few `points` to every centre. Returns the sum of them all."""
+    total = 0.0
+    for row in range(len(points)):
+        _clear(costs[row], labels[row])
+        for center in range(len(centers.x)):
+            rough = rough_distance(centers, center, points[row])
+            total += rough
+            if rough <= costs[row, 0] * (1 + TIE):
+                _offer(
+                    costs[row], labels[row], squared_distance(centers, center, points[row], scratch), center
+                )
+        _sort(costs[row], labels[row])
+    return total

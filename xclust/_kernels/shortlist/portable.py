@@ -1,0 +1,83 @@
+"""The n nearest centres, defined in the Array API."""
+
+import math
+
+from xclust._backends import (
+    Array,
+    chunks,
+    cityblock_distances,
+    move_like,
+    namespace,
+    pick,
+    small_tiles,
+    sum_of_squares,
+    tile_size,
+    tiles,
+)
+from xclust._data.block import Block
+from xclust._kernels.nearest.portable import ProductSearch, score_terms
+from xclust._kernels.state import Frame
+
+_PRODUCT_ROWS = 256  # a matrix product on fewer rows spends its time packing the centres
+
+
+class Screened:
+    """Holds the float32 terms of the centres' scores."""
+
+    def __init__(self, centers: Array, frame: Frame, like: Array) -> None:
+        self.centers, self.frame = centers, frame
+        self.lines = max(1, math.isqrt(centers.shape[0]) // 4)
+        padded_k = -(-centers.shape[0] // self.lines) * self.lines
+        self.terms, self.widest = score_terms(centers[None, ...], padded_k, frame, like)
+
+    def find(self, block: Block, n: int) -> tuple[Array, Array]:
+        budget, width = tile_size(self.terms), max(self.terms.shape)
+        step = max(budget // width, min(_PRODUCT_ROWS, 8 * budget // width), 1)
+        return _joined([self._find(block.part(tile), n) for tile in chunks(block.x.shape[0], step)])
+
+    def _find(self, block: Block, n: int) -> tuple[Array, Array]:
+        xp, (count, d), rows = namespace(self.terms), block.x.shape, ProductSearch(block, self.frame)
+        scores = self.terms @ rows.rows.T
+        # n columns of a grid have n different centres, so their n-th least minimum bounds the n-th score.
+        lines = self.lines if 2 * n * self.lines <= scores.shape[0] else 1
+        minima = xp.min(xp.reshape(scores, (lines, -1, count)), axis=0)
+        nth = xp.min(minima, axis=0) if n == 1 else xp.sort(minima.T, axis=1, stable=False)[:, n - 1]
+        within = scores[: self.centers.shape[0], :] <= rows.limit(slice(0, count), self.widest, nth)
+        (pairs,) = xp.nonzero(xp.reshape(within, (-1,)))
+        pairs = move_like(pairs, self.centers)
+        labels, owners, points = pairs // count, pairs % count, block.points(slice(0, count))
+        costs = [
+            sum_of_squares(pick(points, owners[part]) - pick(self.centers, labels[part]))
+            for part in small_tiles(pairs.shape[0], d, points)
+        ]
+        return _first_of_each(owners, namespace(points).concat(costs), labels, count, n)
+
+
+class Cityblock:
+    """Measures every distance in float64."""
+
+    def __init__(self, centers: Array) -> None:
+        self.centers = centers
+
+    def find(self, block: Block, n: int) -> tuple[Array, Array]:
+        xp, found = namespace(self.centers), []
+        for tile in tiles(block.x.shape[0], max(self.centers.shape), self.centers):
+            costs = cityblock_distances(block.points(tile), self.centers)
+            labels = xp.asarray(xp.argsort(costs, axis=1, stable=True)[:, :n], copy=True)
+            found.append((xp.take_along_axis(costs, labels, axis=1), labels))
+        return _joined(found)
+
+
+def _first_of_each(owners: Array, costs: Array, labels: Array, count: int, n: int) -> tuple[Array, Array]:
+    """From pairs in the order of their labels, at least n for each of `count` rows, each row's n cheapest."""
+    xp = namespace(costs)
+    order = xp.argsort(costs, stable=True)
+    order = pick(order, xp.argsort(pick(owners, order), stable=True))
+    starts = xp.searchsorted(pick(owners, order), xp.arange(count, device=costs.device))
+    chosen = pick(order, xp.reshape(starts[:, None] + xp.arange(n, device=costs.device), (-1,)))
+    return xp.reshape(pick(costs, chosen), (count, n)), xp.reshape(pick(labels, chosen), (count, n))
+
+
+def _joined(found: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    costs, labels = (namespace(parts[0]).concat(parts) for parts in zip(*found, strict=True))
+    return costs, labels

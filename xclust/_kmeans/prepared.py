@@ -1,0 +1,77 @@
+"""Centres made ready for the screen, kept for as long as the caller's array of them lives."""
+
+import math
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xclust._backends import Array, as_array, backend_of, guest, move_like, namespace, to_float64, to_host
+from xclust._kernels.shortlist import Shortlist, new_shortlist
+from xclust._kernels.shortlist.portable import Cityblock
+from xclust._kernels.state import Frame, Rule
+from xclust._kmeans.rows import Rows, column_sizes
+
+_MARGIN = 16  # rows are larger than their means: a wider frame is rebuilt less often, and has fewer digits
+_PROBE_CENTERS, _MOST_KEPT = 31, 8
+
+
+class _Prepared(NamedTuple):
+    copy: Array  # of the caller's centres, which shows an edit in place
+    reach: float  # no entry of a row may exceed this
+    shortlist: Shortlist
+
+
+# By the identity of the centres, so that no result or estimator has anything more to pickle. An entry is
+# never changed, only replaced, so threads need no lock.
+_kept: dict[int, dict[tuple[Any, ...], _Prepared]] = {}
+
+
+def shortlist_for(centers: Any, rows: Rows) -> Shortlist:
+    """The caller's `centers`, ready for these rows."""
+    given, target = as_array(centers), rows.blocks.source.target
+    # Memory that only one stream has used is safe to read and to free without waiting.
+    places = [(type(each), str(each.device), backend_of(each).stream(each)) for each in (given, target)]
+    kept, key = _kept_for(centers), (*places, rows.path, rows.distance.has_sums)
+    prepared = kept.get(key)
+    if prepared is None or rows.largest > prepared.reach or not _same(given, prepared.copy):
+        prepared = _prepare(given, rows)
+        if len(kept) >= _MOST_KEPT:
+            kept.clear()
+        if rows.largest <= prepared.reach:
+            kept[key] = prepared
+    return prepared.shortlist
+
+
+def _kept_for(centers: Any) -> dict[tuple[Any, ...], _Prepared]:
+    if not type(centers).__weakrefoffset__:  # a list
+        return {}
+    if id(centers) not in _kept:
+        weakref.finalize(centers, _kept.pop, id(centers), None)
+    return _kept.setdefault(id(centers), {})
+
+
+def _same(given: Array, copy: Array) -> bool:
+    with guest(given):
+        return (
+            given.shape == copy.shape
+            and given.dtype == copy.dtype
+            and bool(namespace(copy).all(given == copy))
+        )
+
+
+def _prepare(given: Array, rows: Rows) -> _Prepared:
+    """Rows far beyond the centres get a frame of their own, since it would be too coarse for others."""
+    with guest(given):
+        copy = namespace(given).asarray(given, copy=True)
+        centers = move_like(to_float64(copy), rows.like)
+    reach = _MARGIN * float(column_sizes(centers, "centers").max())
+    reach = max(reach, 1.0) if rows.distance.rule == Rule.UNIT_MEAN else reach
+    if not rows.distance.has_sums:
+        return _Prepared(copy, math.inf, Cityblock(centers))
+    probe = to_host(centers[:: -(-centers.shape[0] // _PROBE_CENTERS), :])
+    middle = np.sort(probe, axis=0)[len(probe) // 2]
+    spread = float(np.median(np.abs(probe - middle).max(axis=1)))
+    scale = 2.0 ** -(math.frexp(max(reach, rows.largest))[1] + 1)
+    frame = Frame(move_like(middle, centers), scale, spread)
+    return _Prepared(copy, reach, new_shortlist(rows.path, centers, frame, rows.blocks.source.target))
