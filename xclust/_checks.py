@@ -9,8 +9,9 @@ import numpy as np
 
 from xclust._backends import Array, backend_of, is_sparse, namespace, tiles
 from xclust._backends.frames import as_numbers, column_names, holds_vectors, named_columns
-from xclust._backends.lazy import LazyMatrix
+from xclust._backends.lazy import LazyMatrix, in_memory
 from xclust._backends.parts import Parts, Stored, is_read_by_slices, is_stored
+from xclust._backends.sparse import SparseRows, canonical, dense_like
 
 RowName = Callable[[int], str]  # how a message refers to a row
 _FLUSHING_MATTERS = 1e-30  # beside anything larger, a subnormal is lost in float32's own rounding
@@ -19,7 +20,7 @@ _FLUSHING_MATTERS = 1e-30  # beside anything larger, a subnormal is lost in floa
 def check_numbers(value: Any, name: str) -> Array:
     """`value` as a dense array of real numbers, in a dtype that its library can compute with."""
     if is_sparse(value):
-        raise TypeError(f"{name} is sparse, and sparse input is not supported; pass a dense array")
+        raise TypeError(f"{name} is sparse; pass a dense array")
     if "numpy.ma" in type(value).__module__ and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values; drop or fill them")
     try:
@@ -44,6 +45,8 @@ def check_matrix(value: Any, name: str = "x", *, allow_no_rows: bool = False) ->
         array = value
     elif _is_list_of_parts(value):
         array = check_parts(value, [f"part {index}" for index in range(len(value))], name)
+    elif is_sparse(value):
+        array = _check_sparse(value, name)
     elif is_stored(value):
         array = Stored(value, partial(check_numbers, name=name), [])
     else:
@@ -59,6 +62,25 @@ def check_matrix(value: Any, name: str = "x", *, allow_no_rows: bool = False) ->
     return array
 
 
+def check_dense(value: Any, name: str) -> Array:
+    """As `check_numbers`, for a few rows that may have been taken from a sparse matrix."""
+    return in_memory(_check_sparse(value, name)) if is_sparse(value) else check_numbers(value, name)
+
+
+def _check_sparse(value: Any, name: str) -> SparseRows:
+    if len(value.shape) != 2:
+        raise ValueError(f"{name} must be 2-D, but has shape {tuple(value.shape)}. Reshape your data")
+    like = check_numbers(dense_like(value), name)
+    try:
+        matrix = canonical(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a sparse matrix that can be read: {error}") from None
+    if not (finite := np.isfinite(matrix.data)).all():
+        row = np.searchsorted(matrix.indptr, finite.argmin(), side="right") - 1
+        raise ValueError(f"{name} has NaN or infinity in row {row}; drop or fill such values")
+    return SparseRows(matrix, like)
+
+
 def _is_list_of_parts(value: Any) -> bool:
     first = value[:1] if isinstance(value, list | tuple) else ()
     return any(len(getattr(part, "shape", ())) == 2 or holds_vectors(part) for part in first)
@@ -70,7 +92,9 @@ def check_parts(values: Sequence[Any], names: Sequence[str], name: str = "x") ->
     parts, columns = {}, column_names(values[0])
     for index, (value, own) in enumerate(zip(values, names, strict=True)):
         accept = partial(check_numbers, name=f"{own} of {name}")
-        if is_read_by_slices(value):
+        if is_sparse(value):
+            part: Array = _check_sparse(value, f"{own} of {name}")
+        elif is_read_by_slices(value):
             part = Stored(value, accept, kept)
         else:
             part = accept(named_columns(value, columns, f"{own} of {name}", names[0]))
@@ -87,13 +111,16 @@ def check_parts(values: Sequence[Any], names: Sequence[str], name: str = "x") ->
                 f"row 0 of {names[index]} of {name} has {width} columns, but those of {names[first]} have "
                 f"{parts[first].shape[1]}; pass parts of one width"
             )
-    return Parts(list(parts.values()), [names[index] for index in parts])
+    whole = Parts(list(parts.values()), [names[index] for index in parts])
+    if all(isinstance(part, SparseRows) for part in parts.values()):
+        return SparseRows.stacked(list(parts.values()), whole.like)
+    return whole
 
 
 def check_finite(matrix: Array, name: str = "x", row_name: RowName = "row {}".format) -> None:
     """Raise for the first row of `matrix` with NaN or infinity."""
     xp, row_name = namespace(matrix), matrix.row_name if isinstance(matrix, LazyMatrix) else row_name
-    if not xp.isdtype(matrix.dtype, "real floating"):
+    if not xp.isdtype(matrix.dtype, "real floating") or isinstance(matrix, SparseRows):
         return
     for tile in tiles(matrix.shape[0], matrix.shape[1], matrix):
         finite = xp.isfinite(matrix[tile, :])

@@ -24,9 +24,10 @@ WEIGHTS = np.random.default_rng(0).uniform(0.5, 3, 150)
 @pytest.mark.filterwarnings("ignore:.*(does not inherit|clusters are empty|Skipping check)")
 def test_check_estimator():
     reason = "as for scikit-learn's KMeans, weighted and repeated rows lead to other random starts"
-    estimator_checks.check_estimator(
-        xclust.KMeans(), expected_failed_checks={"check_sample_weight_equivalence_on_dense_data": reason}
-    )
+    expected = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    results = estimator_checks.check_estimator(xclust.KMeans(), expected_failed_checks=expected)
+    assert xclust.KMeans().__sklearn_tags__().input_tags.sparse
+    assert "check_estimator_sparse_array" in {each["check_name"] for each in results}
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")

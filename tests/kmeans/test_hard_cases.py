@@ -327,7 +327,7 @@ def test_bad_data_is_refused(backend, x, options, message):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"x": scipy.sparse.eye(4, format="csr")}, TypeError, "x is sparse"),
+        ({"sample_weight": scipy.sparse.eye(4)}, TypeError, "sample_weight is sparse"),
         ({"x": [["a", "b"]]}, TypeError, "x must hold numbers"),
         ({"x": [[1, 2], [3]]}, ValueError, "x must be a rectangular array"),
         ({"x": [[1, 2], [None, 3]]}, ValueError, "NaN or infinity in row 1"),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from xclust._backends import Array, pick, to_float64
+from xclust._backends.sparse import subset
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Block:
         weights, shift, factor = (
             None if v is None else v[rows] for v in (self.weights, self.shift, self.factor)
         )
-        return Block(self.x[rows, :], weights, shift, factor)
+        return Block(subset(self.x, rows), weights, shift, factor)
 
     def head(self, count: int) -> "Block":
         """The first rows."""

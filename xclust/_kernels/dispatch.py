@@ -15,10 +15,14 @@ from xclust._backends import Array, backend_of, guest, on_host, places, to_host
 from xclust._checks import check_choice
 from xclust._threads import uninterrupted, within
 
-Path = Literal["portable", "numba", "triton"]
+Path = Literal["portable", "numba", "triton", "sparse", "sparse numba"]
 Size = Literal["tiny", "medium", "large"]
 
+# The primitives of k-means have two more implementations, for a block of sparse rows.
+SPARSE_PATHS: dict[Path, Path] = {"portable": "sparse", "numba": "sparse numba"}
+
 _MODULES = {"portable": "portable", "numba": "cpu", "triton": "cuda"}
+_MODULES |= {"sparse": "sparse", "sparse numba": "cpu_sparse"}
 _MODES = ("auto", "portable", "fused")
 _mode: ContextVar[str | None] = ContextVar("xclust_kernels", default=None)
 _taken: ContextVar[list[Path] | None] = ContextVar("xclust_paths_taken", default=None)

@@ -16,12 +16,13 @@ from xclust._backends import (
     ordered_sum,
     pick,
     tile_size,
-    tiles,
     to_float64,
     to_host,
 )
 from xclust._backends.lazy import in_memory
 from xclust._checks import check_matrix
+from xclust._kernels.costs import costs_on
+from xclust._kernels.shortlist.sparse import find_sparse
 from xclust._kernels.state import TINY
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.delivery import center_dtype, deliver
@@ -31,6 +32,7 @@ from xclust._kmeans.rows import Rows, column_sizes, open_rows
 
 _PASSES_IN_A_FIT = 20  # efforts are reckoned for a fit, and these methods make one pass
 _FEW_ROWS = 3  # a CPU measures the way from these to every centre sooner than it compares the prepared copy
+_SPARSE_PAIRS = 1 << 22  # at once: with fewer, the centres are made ready more often
 _SURELY_SOUND = 1e200  # a sum of costs below this has no centre in it that is too large, or not finite
 
 
@@ -94,6 +96,13 @@ class Codebook(NamedTuple):
                     column_sizes(centers, "centers")
                 yield costs, labels
             return
+        if rows.sparse:
+            (block,), centers = rows.blocks, to_host(to_float64(as_array(self.centers)))
+            column_sizes(centers, "centers")
+            # Where a row ties with every centre, all its pairs are held.
+            for tile in chunks(rows.n, max(1, _SPARSE_PAIRS // len(centers))):
+                yield find_sparse(costs_on(rows.path).pair_costs, block.part(tile), centers, n)
+            return
         shortlist = shortlist_for(self.centers, rows)
         for block in rows.blocks:
             for tile in chunks(block.x.shape[0], max(1, 8 * tile_size(rows.like) // n)):
@@ -113,13 +122,12 @@ class Codebook(NamedTuple):
     def transform(self, x: Array) -> Array:
         with self.open(x) as (assigner, centers):
             rows = assigner.rows
-            xp, (k, d) = rows.xp, centers.shape
+            xp, k = rows.xp, centers.shape[0]
             distances = xp.empty((rows.n, k), dtype=getattr(xp, center_dtype(x)), device=centers.device)
             for piece, block in zip(rows.blocks.slices, rows.blocks, strict=True):
-                for tile in tiles(block.x.shape[0], max(k, d), centers):
-                    costs = self._distances(rows.distance.costs(block.points(tile), centers), rows)
+                for tile, costs in rows.distance.cost_tiles(block, centers, rows.path):
                     distances[piece.start + tile.start : piece.start + tile.stop, :] = xp.astype(
-                        costs, distances.dtype
+                        self._distances(costs, rows), distances.dtype
                     )
             return deliver(distances, x)
 

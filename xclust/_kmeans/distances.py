@@ -1,6 +1,6 @@
 """The distances that k-means can lower, each as a way to read rows and a rule for centres."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,9 +19,9 @@ from xclust._backends import (
 from xclust._checks import check_choice, first_true
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.costs import costs_on
+from xclust._kernels.costs import costs_on, sparse
 from xclust._kernels.costs.portable import cityblock_costs
-from xclust._kernels.dispatch import Path
+from xclust._kernels.dispatch import SPARSE_PATHS, Path
 from xclust._kernels.nearest import Nearest, new_search
 from xclust._kernels.nearest.cityblock import CityblockSearch
 from xclust._kernels.state import Frame, Rule
@@ -35,6 +35,11 @@ class Distance:
     rule: Rule = Rule.MEAN
     centered: bool = False  # a row's mean is taken off first
     has_sums: bool = True  # centres come from sums, so rows may be in blocks, in batches or on several ranks
+
+    @property
+    def keeps_zeros(self) -> bool:
+        """Whether it serves sparse rows: their points are sparse too, and their centres are means."""
+        return self.has_sums and not self.centered and self.rule != Rule.MAJORITY
 
     def unit(self, d: int) -> float:
         """The distance that a primitive's cost of 1 stands for, with `d` columns."""
@@ -68,6 +73,13 @@ class Distance:
     def costs(self, points: Array, centers: Array) -> Array:
         """The (n, k) costs between float64 `points` and `centers`, as the primitives count them."""
         return _squared_distances(points, centers) if self.has_sums else cityblock_distances(points, centers)
+
+    def cost_tiles(self, block: Block, centers: Array, path: Path) -> Iterator[tuple[slice, Array]]:
+        """Each tile of a block's rows, and its `costs`."""
+        if path in SPARSE_PATHS.values():
+            return sparse.cost_tiles(costs_on(path).pair_costs, block, centers)
+        pieces = tiles(block.x.shape[0], max(centers.shape), centers)
+        return ((tile, self.costs(block.points(tile), centers)) for tile in pieces)
 
     def row_costs(self, path: Path) -> Callable[[Block, Array, Array, Active], Array]:
         return costs_on(path).row_costs if self.has_sums else cityblock_costs

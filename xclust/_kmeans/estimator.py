@@ -4,9 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from xclust._backends import Array, as_array, guest, move_like, restored, sum_by_label, to_float64, to_host
+from xclust._backends import Array, guest, move_like, restored, sum_by_label, to_float64, to_host
 from xclust._backends.generators import generator_from
-from xclust._checks import check_choice, check_count, check_matrix
+from xclust._backends.lazy import in_memory
+from xclust._backends.sparse import SparseRows
+from xclust._checks import check_choice, check_count, check_dense, check_matrix
 from xclust._kmeans.codebook import Codebook
 from xclust._kmeans.conventions import Conventions
 from xclust._kmeans.distances import distance_named
@@ -93,10 +95,11 @@ class KMeans(Conventions):
         self.train_size = train_size
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags, TransformerTags
+        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
 
         return Tags(
             estimator_type="clusterer",
+            input_tags=InputTags(sparse=True),
             target_tags=TargetTags(required=False),
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
         )
@@ -109,10 +112,12 @@ class KMeans(Conventions):
             n_init = 10 if callable(init) or (isinstance(init, str) and init == "random") else 1
         if callable(init):
             legacy = np.random.RandomState(generator_from(seed).integers(2**32))
+            given = x.matrix if isinstance(x, SparseRows) else in_memory(x)
             starts = [
-                init(x, self.n_clusters, random_state=legacy) for _ in range(check_count(n_init, "n_init"))
+                init(given, self.n_clusters, random_state=legacy)
+                for _ in range(check_count(n_init, "n_init"))
             ]
-            init = np.stack([to_host(as_array(start)) for start in starts])
+            init = np.stack([to_host(check_dense(start, "the result of init")) for start in starts])
         return kmeans(
             x,
             self.n_clusters,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, as_array, move_like, namespace, sum_by_label, tiles, to_float64
+from xclust._data.sparse import sparse_sums
 from xclust._kernels.state import Rule
 from xclust._kmeans.codebook import Codebook
 from xclust._kmeans.delivery import center_dtype, deliver
@@ -40,6 +41,9 @@ def absorb(
         column = (ones if weights is None else move_like(weights, placed))[:, None]
         sums = xp.zeros_like(placed)
         for piece, block in zip(rows.blocks.slices, rows.blocks, strict=True):
+            if rows.sparse:
+                sums += sparse_sums(block, labels, k, column[:, 0])
+                continue
             for tile in tiles(block.x.shape[0], rows.d, placed):
                 sums += sum_by_label(block.points(tile) * column[piece, :][tile, :], labels[piece][tile], k)
         means, before = move_like(tally.means, placed), move_like(tally.weights, placed)

@@ -10,7 +10,7 @@ import numpy as np
 
 from xclust._backends import Array, guest, namespace, to_float64
 from xclust._backends.generators import check_random_state
-from xclust._checks import check_choice, check_count, check_numbers, first_true
+from xclust._checks import check_choice, check_count, check_dense, check_numbers, first_true
 from xclust._kmeans.distances import Distance, distance_named
 from xclust._kmeans.result import KMeansState
 from xclust._shards import Shards
@@ -134,7 +134,7 @@ def check_options(
 def _check_starts(init: Any, d: int) -> Array:
     if init is None or callable(init):
         raise TypeError(f"init must be 'k-means++', 'random' or an array of centres, not {init!r}")
-    starts = check_numbers(init, "init")
+    starts = check_dense(init, "init")
     if starts.ndim not in (2, 3) or starts.shape[-1] != d or 0 in starts.shape:
         raise ValueError(
             f"init must have shape (n_clusters, {d}) or (replicates, n_clusters, {d}), "

@@ -15,6 +15,7 @@ from xclust._backends import (
     guest,
     move_like,
     namespace,
+    on_host,
     ordered_sum,
     pick,
     sum_by_label,
@@ -22,14 +23,16 @@ from xclust._backends import (
     to_host,
 )
 from xclust._backends.lazy import LazyMatrix, in_memory, place_of
+from xclust._backends.sparse import SparseRows
 from xclust._checks import RowName, check_finite, check_not_flushed
 from xclust._data.block import Block
 from xclust._data.residency import Blocks
 from xclust._data.source import LazySource, Source
+from xclust._data.sparse import SparseSource, sparse_points
 from xclust._data.transfer import array_on
 from xclust._kernels.costs import costs_on
 from xclust._kernels.counts.portable import total_by_index
-from xclust._kernels.dispatch import Path, Patience, Size, choose_path, use_kernels, workspace
+from xclust._kernels.dispatch import SPARSE_PATHS, Path, Patience, Size, choose_path, use_kernels, workspace
 from xclust._kernels.state import Rule, search_job
 from xclust._kmeans.distances import Distance
 from xclust._shards import Shards
@@ -59,9 +62,12 @@ def open_rows(
     shards = shards or Shards()
     counts = shards.gather(x.shape[0])
     work = effort * sum(counts) / shards.size
-    # Tiny is done sooner than numba loads, and large takes the portable path about as long as it compiles.
-    size: Size = "tiny" if work < 2e6 else "medium" if work < 1.5e9 else "large"
     with shards.together():
+        if isinstance(x, SparseRows) and not distance.keeps_zeros:
+            raise ValueError(
+                f"metric={distance.name!r} does not work with sparse x; "
+                "use 'euclidean' or 'cosine', or pass a dense array"
+            )
         if isinstance(x, LazyMatrix) and not distance.has_sums:
             check_finite(x)
             x = in_memory(x)  # medians take a cluster's rows a few columns at a time
@@ -72,13 +78,21 @@ def open_rows(
         f"{search}{32 if single else 64}" if search else search_job(single, centers[1], x.shape[1]),
         *others,
     )
+    # On another device, or with ranks to add up sums, sparse rows come in dense blocks.
+    if sparse := isinstance(x, SparseRows) and on_host(target) and shards.group is None:
+        n, d = x.shape  # a stored value costs as much as 4 dense ones, and a centre's entry as much as 10
+        work, jobs = work * ((4 * x.matrix.nnz + 10 * d) / n + 64) / (d + 64), ("sparse",)
+    # Tiny is done sooner than numba loads, and large takes the portable path about as long as it compiles.
+    size: Size = "tiny" if work < 2e6 else "medium" if work < 1.5e9 else "large"
     with nullcontext() if distance.has_sums else use_kernels("portable"):
         path = choose_path(target, _patience[jobs].promoted(size), *jobs)
     if len(set(shards.gather(path))) > 1:
         path = "portable"  # the paths keep their sums in different forms
     with workspace(target, path) as view, _patience[jobs].counting(path == "portable" and distance.has_sums):
-        source = _source(x, target, view, path)
-        blocks = Blocks(source, centers, costs_on(path).adapt, whole=not distance.has_sums)
+        source, path = (
+            (SparseSource(x), SPARSE_PATHS[path]) if sparse else (_source(x, target, view, path), path)
+        )
+        blocks = Blocks(source, centers, costs_on(path).adapt, whole=sparse or not distance.has_sums)
         rows = Rows(blocks, weights, distance, path, shards, counts)
         with shards.together(), guest(x):  # a fused path has read a view, in torch
             check_not_flushed(x, rows.columns.max())
@@ -99,7 +113,10 @@ def _viewed(path: Path, x: Array) -> Array:
 
 def column_sizes(matrix: Array, name: str, row_name: RowName = "row {}".format) -> np.ndarray:
     """The greatest magnitude in each column. Raises if one is not finite, or too large to square."""
-    sizes = np.abs(to_host(extremes(matrix)).astype(np.float64)).max(axis=0)
+    if isinstance(matrix, SparseRows):
+        sizes = matrix.column_sizes()
+    else:
+        sizes = np.abs(to_host(extremes(matrix)).astype(np.float64)).max(axis=0)
     if not math.isfinite(largest := sizes.max()):
         check_finite(matrix, name, row_name)
     if largest > _LARGEST:
@@ -122,6 +139,7 @@ class Rows:
         self.blocks, self.distance, self.path, self.shards = blocks, distance, path, shards
         source, target = blocks.source, blocks.source.target
         (self.n, self.d), self.single = source.shape, source.single
+        self.sparse = isinstance(source, SparseSource)
         self.first, self.total_rows = sum(counts[: shards.rank]), sum(counts)
         self.like = to_float64(namespace(target).empty(0, device=target.device))  # where all state lives
         self.xp, self.columns = namespace(self.like), np.zeros(self.d)
@@ -218,6 +236,9 @@ class Rows:
 
     def fetch(self, indices: np.ndarray) -> Array:
         """The points at `indices`, of any shape and order, that count rows across all ranks."""
+        if self.sparse:
+            (block,) = self.blocks
+            return sparse_points(block, indices.ravel()).toarray().reshape(*indices.shape, self.d)
         distinct, places = np.unique(indices, return_inverse=True)
         own = distinct[(distinct >= self.first) & (distinct < self.first + self.n)] - self.first
         return self.xp.reshape(pick(self.collect(own), places.ravel()), (*indices.shape, self.d))

@@ -3,8 +3,10 @@
 import numpy as np
 
 from xclust._backends import Array, namespace, pick, to_host
+from xclust._backends.sparse import subset
 from xclust._data.residency import Blocks
 from xclust._data.source import Source
+from xclust._data.sparse import SparseSource
 from xclust._kernels.costs import costs_on
 from xclust._kmeans.rows import Rows
 
@@ -19,9 +21,14 @@ def sample_of(rows: Rows, size: int, stream: np.random.Generator, centers: tuple
     own = drawn[cuts[shards.rank] : cuts[shards.rank + 1]] - edges[shards.rank]
     own = own if counted is None else counted[own]
     weights = None if counted is None else pick(rows.weights, own) * rows.weight_unit
-    source, x = rows.blocks.source, _copied(rows.blocks, own)
-    sample = Source(x, source.target if source.travels else x)
-    blocks = Blocks(sample, centers, costs_on(rows.path).adapt, whole=not rows.distance.has_sums)
+    if isinstance(source := rows.blocks.source, SparseSource):
+        sample: Source = SparseSource(subset(source.rows, own))
+    else:
+        x = _copied(rows.blocks, own)
+        sample = Source(x, source.target if source.travels else x)
+    blocks = Blocks(
+        sample, centers, costs_on(rows.path).adapt, whole=rows.sparse or not rows.distance.has_sums
+    )
     return Rows(blocks, weights, rows.distance, rows.path, shards, np.diff(cuts).tolist())
 
 

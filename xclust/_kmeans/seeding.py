@@ -5,13 +5,17 @@ Lucic and Krause, "Scalable k-means clustering via lightweight coresets", 2018.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from xclust._backends import Array, cityblock_distances, move_like, namespace, on_host, pick, to_host
+from xclust._backends.sparse import less_point, with_values
+from xclust._data.sparse import sparse_points
 from xclust._kernels.seeds import seeds_on
 from xclust._kernels.seeds.lattice import FARTHEST, LONGEST, MOST_CANDIDATES, TOTAL_WEIGHT, Lattice, Round
 from xclust._kernels.seeds.portable import Sample, by_products, choose_among
+from xclust._kernels.seeds.sparse import sparse_sample
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.rows import Rows
 from xclust._kmeans.survey import Survey
@@ -91,9 +95,7 @@ def _seed(survey: Survey, radii: np.ndarray, weights: np.ndarray, uniforms: np.n
         scale = 2 ** (math.floor(4 * math.log2(room / math.sqrt(radii.max()))) / 4)
         dtype = rows.xp.int16 if rows.shards.group is None else rows.xp.int32  # ranks cannot add int16
         lattice = Lattice(
-            rows.collect(
-                kept, lambda points: rows.xp.astype(rows.xp.round((points - survey.origin) * scale), dtype)
-            ),
+            _offsets(survey, kept, lambda offsets: rows.xp.astype(rows.xp.round(offsets * scale), dtype)),
             np.ceil(shares * TOTAL_WEIGHT).astype(np.int64),
         )
         chosen, cost = seeds_on(rows.path).choose(lattice, uniforms, rounds)
@@ -106,10 +108,21 @@ def _seed(survey: Survey, radii: np.ndarray, weights: np.ndarray, uniforms: np.n
     return rows.fetch(indices[choose_among(_exact_sample(survey, kept, shares), uniforms, rounds)[0]])
 
 
+def _offsets(survey: Survey, kept: np.ndarray, convert: Callable[[Array], Array]) -> Array:
+    """The points at `kept` less the origin, after `convert`, which keeps zeros. Sparse rows stay sparse."""
+    if not survey.rows.sparse:
+        return survey.rows.collect(kept, lambda points: convert(points - survey.origin))
+    (block,) = survey.rows.blocks
+    offsets = less_point(sparse_points(block, kept), survey.origin)
+    return with_values(offsets, convert(offsets.data))
+
+
 def _exact_sample(survey: Survey, kept: np.ndarray, shares: np.ndarray) -> Sample:
     """In float64. On a CPU always in NumPy, since near ties here follow the library's rounding."""
     rows = survey.rows
-    points = rows.collect(kept, lambda points: (points - survey.origin) * (1 / rows.largest))
+    points = _offsets(survey, kept, lambda offsets: offsets * (1 / rows.largest))
+    if rows.sparse:
+        return sparse_sample(points, shares, 16 * rows.d, whole=False)
     points = to_host(points) if on_host(points) else points
     weights = move_like(shares, points)
     if not rows.distance.has_sums:

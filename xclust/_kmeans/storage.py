@@ -121,8 +121,10 @@ def _check_extras(extras: dict[str, Any], d: int) -> None:
         "columns.array": isinstance(columns.get("array"), str | None),
         "columns.first_index": columns.get("first_index") in (None, 0, 1),
     }
-    for name, low in (("mean", -math.inf), ("scale", 0)) if scaling is not None else ():
-        values = scaling.get(name)
-        valid[f"standardize.{name}"] = holds(values, int, float) and all(low < v < math.inf for v in values)
+    if scaling is not None:
+        for name, low in (("mean", -math.inf), ("scale", 0)):
+            values = scaling.get(name, [])
+            is_numbers = holds(values, int, float)
+            valid[f"standardize.{name}"] = is_numbers and all(low < v < math.inf for v in values)
     if wrong := [name for name, is_valid in valid.items() if not is_valid]:
         raise ValueError(f"its extras.{wrong[0]} does not fit centres of {d} columns")

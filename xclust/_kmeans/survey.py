@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from xclust._backends import Array, move_like, small_tiles, to_host
+from xclust._data.sparse import sparse_sums
 from xclust._kernels.state import Precision, Rule
 from xclust._kmeans.distances import squared_distances_to
 from xclust._kmeans.rows import Rows
@@ -78,6 +79,9 @@ class Survey:
         sums = xp.zeros(rows.d + 2, dtype=xp.float64, device=rows.like.device)
         for block in rows.blocks:
             sums[rows.d] += block.x.shape[0] if block.weights is None else xp.sum(block.weights)
+            if rows.sparse:
+                sums[: rows.d] += sparse_sums(block, np.zeros(rows.n, np.int64), 1, block.weights)[0]
+                continue
             # Not by a product, after which BLAS's threads would spin on the kernels' cores.
             for tile in small_tiles(block.x.shape[0], rows.d, rows.like):
                 points = block.points(tile)

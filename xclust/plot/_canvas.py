@@ -10,10 +10,13 @@ from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 
 from xclust._backends import Array, as_array, guest, pick, to_host
+from xclust._backends.sparse import SparseRows
 from xclust._checks import check_finite, check_matrix
 from xclust._kmeans.result import KMeansResult
 from xclust._text import printable
 from xclust.metrics._tables.labels import check_same_rows, read_labels
+
+_DENSE_ELEMENTS = 1 << 25  # of sparse rows, which are projected as dense ones
 
 
 def new_figure(size: tuple[float, float]) -> Figure:
@@ -85,6 +88,8 @@ def sample(x: Any, most: int) -> tuple[np.ndarray, np.ndarray, int]:
     """At most `most` rows as float64 on the host, their indices, and how many there were to draw from."""
     x = check_matrix(x)
     count = x.shape[0]
+    if isinstance(x, SparseRows):
+        most = min(most, max(2, _DENSE_ELEMENTS // x.shape[1]))
     rows = np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, False))
     with guest(x):
         check_finite(x)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from xclust._backends import guest, move_like
+from xclust._backends.lazy import in_memory
 from xclust._checks import check_count, check_matrix
 from xclust._kmeans.fit import kmeans
 from xclust._shards import Shards
@@ -61,7 +62,7 @@ class KMeansProbe(ExactMetric):
     def update(self, embeddings: Any, target: Any) -> None:
         """Keep a copy of a batch: `embeddings` of shape (n, d), and the class of each row."""
         rows, target = (
-            check_matrix(embeddings, "embeddings", allow_no_rows=True),
+            in_memory(check_matrix(embeddings, "embeddings", allow_no_rows=True)),
             integer_labels(target, "target"),
         )
         check_same_rows((rows.shape[0],), tuple(target.shape), "the first axis of embeddings", "target")

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy import io, sparse
+from scipy import io
 from sklearn import metrics as sk
 
 import xclust
@@ -184,7 +184,6 @@ ROWS, HALVES = column([0, 1, 5, 6]), [0, 0, 1, 1]
         ((ROWS, [0, 1, 1]), {}, ValueError, "X has 4 rows but labels has shape"),
         ((column([0, 1, np.nan, 2]), HALVES), {}, ValueError, "X has NaN or infinity in row 2"),
         ((ROWS[:, 0], HALVES), {}, ValueError, "X must be 2-D"),
-        ((sparse.csr_array(ROWS), HALVES), {}, TypeError, "X is sparse"),
         ((ROWS, HALVES), {"metric": "chebyshev"}, ValueError, "metric must be one of .* not 'chebyshev'"),
         ((ROWS, HALVES), {"metric": math.dist}, ValueError, "metric must be one of"),
         ((ROWS, HALVES), {"p": 3}, TypeError, "takes no keyword 'p'"),

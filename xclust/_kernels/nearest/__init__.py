@@ -5,7 +5,7 @@ from typing import Protocol
 from xclust._backends import Array
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.dispatch import Path
+from xclust._kernels.dispatch import SPARSE_PATHS, Path, implementation
 from xclust._kernels.nearest.portable import ProductSearch
 from xclust._kernels.state import Assignment, Frame
 
@@ -22,6 +22,8 @@ class Nearest(Protocol):
 
 def new_search(path: Path, block: Block, frame: Frame) -> Nearest:
     """The search by squared Euclidean distance."""
+    if path in SPARSE_PATHS.values():
+        return implementation(__name__, path).Search(block, frame)
     if path == "numba":
         from xclust._kernels.nearest.cpu import CpuSearch
 

@@ -15,11 +15,13 @@ from xclust._backends import row_major as row_major
 from xclust._backends import tiles as tiles
 from xclust._backends import widest_float as widest_float
 from xclust._backends.lazy import in_memory
+from xclust._backends.sparse import SparseRows
 from xclust._kernels.dispatch import Size, choose_path, implementation, workspace
 from xclust._kernels.pairs import portable, portable_shared
 from xclust._kernels.pairs.points import Magnitudes, OrderedRows, Overlay, PairTotals
 
 _PAIR_OVERHEAD = 200  # what a pair costs besides its features, in multiply-adds
+_SPARSE_PAIR = 300  # and about what the features of two short texts cost
 
 
 def reduce_pairs(
@@ -31,11 +33,11 @@ def reduce_pairs(
     differences: to 1e-9 for float64 data, else to 1e-5, and exactly 0 between equal rows. The vectors are on
     the device of `x`, or on the host if it lacks float64. A second call gives the same bits.
     """
-    x, xp = in_memory(x), namespace(x)  # the pass takes the rows in another order, and holds them all anyway
+    x, xp, sparse = _held(x), namespace(x), isinstance(x, SparseRows)
     order = xp.argsort(codes, stable=True)
     points = OrderedRows.of(x, order, sizes, metric, magnitudes)
     job = "pairs32" if points.exact_in_float32 else "pairs64"
-    path = "portable" if metric == "precomputed" else choose_path(x, _size(points), job)
+    path = "portable" if sparse or metric == "precomputed" else choose_path(x, _size(points), job)
     if path == "portable":
         if metric == "cosine" and not has_float64(x):  # float32 cannot hold the directions closely enough
             points = replace(points, x=to_host(x), order=to_host(order))
@@ -61,12 +63,12 @@ def reduce_shared_pairs(
     image needs would grow as rows times clusters.
     """
     edges = np.cumsum([0, *(len(sizes) for _, sizes in labellings)])
-    per_pair = x.shape[1] + _PAIR_OVERHEAD
+    per_pair = (_SPARSE_PAIR if isinstance(x, SparseRows) else x.shape[1]) + _PAIR_OVERHEAD
     pays = 2 * (per_pair + edges[-1]) < len(labellings) * per_pair and has_float64(x)
     # Triton's pass, on the tensor cores, is many times faster than a portable one in float64.
     if not pays or choose_path(x, "tiny", "") == "triton":
         return [reduce_pairs(x, codes, sizes, metric, magnitudes)[:2] for codes, sizes in labellings]
-    x = in_memory(x)
+    x = _held(x)
     clusters = np.stack([to_host(codes) for codes, _ in labellings], axis=1) + edges[:-1]
     order = np.lexsort(clusters.T[::-1])
     clusters = clusters[order]
@@ -75,7 +77,7 @@ def reduce_shared_pairs(
     overlay = Overlay(clusters[firsts], np.concatenate([sizes for _, sizes in labellings]), spans)
     points = OrderedRows.of(x, move_like(order, x), np.diff(firsts, append=len(order)), metric, magnitudes)
     job = "shared32" if points.exact_in_float32 else "shared64"
-    if choose_path(x, _size(points, visits=2), job) == "numba":
+    if not isinstance(x, SparseRows) and choose_path(x, _size(points, visits=2), job) == "numba":
         from xclust._kernels.pairs import cpu_shared
 
         with workspace(x, "numba") as view:
@@ -85,6 +87,11 @@ def reduce_shared_pairs(
     place = move_like(np.argsort(order), x)
     own, nearest = (namespace(x).take(move_like(totals, x), place, axis=1) for totals in found)
     return [(own[index, :], nearest[index, :]) for index in range(len(labellings))]
+
+
+def _held(x: Array) -> Array:
+    """Parts as one array, since the pass takes the rows in another order and holds them all."""
+    return x if isinstance(x, SparseRows) else in_memory(x)
 
 
 def _size(points: OrderedRows, visits: int = 1) -> Size:

@@ -17,6 +17,8 @@ from xclust._backends import (
     widest_float,
     working_float,
 )
+from xclust._backends.sparse import SparseRows
+from xclust._kernels.pairs.sparse import directions
 
 # Scaled to this power of two, squares neither overflow float32 nor vanish for values 2**70 times smaller.
 _LARGEST_EXPONENT = 40
@@ -31,8 +33,8 @@ class Magnitudes(NamedTuple):
 
     @classmethod
     def of(cls, x: Array) -> "Magnitudes":
-        xp = namespace(x)
-        found = []
+        x = x.matrix.data[:, None] if isinstance(x, SparseRows) else x
+        xp, found = namespace(x), []
         for tile in tiles(x.shape[0], x.shape[1], x):
             block = xp.abs(xp.astype(x[tile, :], working_float(x), copy=False))
             found.append(xp.stack([xp.min(xp.where(block > 0, block, math.inf)), xp.max(block)]))
@@ -94,6 +96,10 @@ class OrderedRows:
 
     def read(self, rows: slice) -> Array:
         """These rows, scaled, in the widest float type. Cosine is the squared distance between them."""
+        if isinstance(self.x, SparseRows):
+            part = self.x.matrix[to_host(self.order[rows])]
+            part = directions(part, 2.0**_LARGEST_EXPONENT) if self.metric == "cosine" else part * self.scale
+            return SparseRows(part, self.x.like)
         xp = namespace(self.x)
         block = xp.astype(row_major(pick(self.x, self.order[rows])), widest_float(self.x), copy=False)
         if self.metric != "cosine":

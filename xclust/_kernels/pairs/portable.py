@@ -19,7 +19,9 @@ from xclust._backends import (
     to_host,
     widest_float,
 )
+from xclust._backends.sparse import SparseRows
 from xclust._kernels.pairs.points import OrderedRows, PairTotals
+from xclust._kernels.pairs.sparse import sparse_distances
 
 # The expanded formula errs by a few times 2**-53 of the two squared norms. Below this share of them, a square
 # then has fewer than eleven good digits.
@@ -114,6 +116,8 @@ def _summed_differences(a: Array, b: Array, *, squared: bool) -> Array:
 
 def distances_between(a: Array, b: Array, metric: str) -> Array:
     """The distances between two results of `OrderedRows.read`."""
+    if isinstance(a, SparseRows):
+        return sparse_distances(a, b, metric)
     if metric == "cityblock":
         return _summed_differences(a, b, squared=False)
     squares = squared_distances(a, b)

@@ -32,7 +32,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), LANES))
 
 
-FLOATS, INTS = Lanes(types.float32), Lanes(types.int32)
+FLOATS, DOUBLES, INTS = Lanes(types.float32), Lanes(types.float64), Lanes(types.int32)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -128,6 +128,10 @@ multiply = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: builder.fmul
 multiply_add = _operation(
     FLOATS(FLOATS, FLOATS, FLOATS),
     lambda builder, a, b, c: _call(builder, "llvm.fmuladd.v16f32", a.type, a, b, c),
+)
+multiply_add_doubles = _operation(
+    DOUBLES(DOUBLES, DOUBLES, DOUBLES),
+    lambda builder, a, b, c: _call(builder, "llvm.fmuladd.v16f64", a.type, a, b, c),
 )
 square_root = _operation(FLOATS(FLOATS), lambda builder, a: _call(builder, "llvm.sqrt.v16f32", a.type, a))
 minimum = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: _where_less(builder, a, b, a, b))

@@ -11,4 +11,4 @@ from xclust._kernels.dispatch import Path, implementation
 
 def seeds_on(path: Path) -> Any:
     """The module with `choose`."""
-    return implementation(__name__, path)
+    return implementation(__name__, "sparse" if path == "sparse numba" else path)

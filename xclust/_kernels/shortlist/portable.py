@@ -50,7 +50,7 @@ class Screened:
             sum_of_squares(pick(points, owners[part]) - pick(self.centers, labels[part]))
             for part in small_tiles(pairs.shape[0], d, points)
         ]
-        return _first_of_each(owners, namespace(points).concat(costs), labels, count, n)
+        return first_of_each(owners, namespace(points).concat(costs), labels, count, n)
 
 
 class Cityblock:
@@ -68,7 +68,7 @@ class Cityblock:
         return _joined(found)
 
 
-def _first_of_each(owners: Array, costs: Array, labels: Array, count: int, n: int) -> tuple[Array, Array]:
+def first_of_each(owners: Array, costs: Array, labels: Array, count: int, n: int) -> tuple[Array, Array]:
     """From pairs in the order of their labels, at least n for each of `count` rows, each row's n cheapest."""
     xp = namespace(costs)
     order = xp.argsort(costs, stable=True)

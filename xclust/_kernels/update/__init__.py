@@ -6,7 +6,7 @@ from typing import Protocol
 from xclust._backends import Array
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.dispatch import Path
+from xclust._kernels.dispatch import SPARSE_PATHS, Path, implementation
 from xclust._kernels.state import Assignment, Precision, Rule, Step
 from xclust._kernels.update.portable import FloatSums
 
@@ -25,6 +25,8 @@ def new_update(
     path: Path, head: Callable[[], Block], centers: Array, precision: Precision, rule: Rule
 ) -> Update:
     """Means, by sums that follow the rows that move. `head` gives rows for a GPU kernel's first use."""
+    if path in SPARSE_PATHS.values():
+        return implementation(__name__, path).Sums(centers, precision, rule)
     if path == "numba":
         from xclust._kernels.update.cpu import StripedSums
 

@@ -15,15 +15,15 @@ from xclust._backends import (
     pick,
     row_major,
     sum_by_label,
-    tile_size,
     to_float64,
     to_host,
     widest_float,
 )
-from xclust._kernels.counts.portable import largest_by_index
+from xclust._backends.sparse import SparseRows
 from xclust._kernels.pairs.points import Magnitudes
 from xclust._kernels.pairs.portable import squared_distances, tile_side
 from xclust._shards import Shards
+from xclust.metrics._indices.anchors import Anchored, SparseAnchored
 from xclust.metrics._indices.partition import Partition, require_clusters
 from xclust.metrics._tables.labels import unite_names
 
@@ -50,39 +50,22 @@ class Centroids:
 
 
 def find_centroids(partition: Partition, shards: Shards) -> Centroids:
-    """Sum each cluster about one of its own rows, so that no digit is lost and no spread is exactly none."""
     x, xp = partition.x, namespace(partition.x)
     places, sizes, leads, scale = _agree_on_clusters(partition, shards)
     require_clusters(sizes, "an index built on centroids")
     count, width = len(sizes), x.shape[1]
     codes = move_like(places, x)[partition.codes]
     anchors = xp.zeros((count, width), dtype=widest_float(x), device=x.device)
+    kind = SparseAnchored if isinstance(x, SparseRows) else Anchored
     if x.shape[0]:
-        member = largest_by_index(codes, count, xp.arange(x.shape[0], dtype=xp.int64, device=x.device))
-        rows = xp.astype(pick(x, member), anchors.dtype) * scale
+        rows = xp.astype(pick(x, kind.members(x, codes, count)), anchors.dtype) * scale
         anchors = xp.where(move_like(leads, x)[:, None], rows, anchors)
     anchors = shards.total(anchors)
-
-    def from_anchor(tile: slice) -> Array:
-        block = xp.astype(row_major(x[tile, :]), anchors.dtype)
-        block *= scale
-        block -= pick(anchors, codes[tile])
-        return block
-
-    sums = to_float64(xp.zeros_like(anchors))
-    # No fewer rows a tile than there are clusters, or adding up the tiles' sums would be most of the work.
-    pieces = list(chunks(x.shape[0], max(count, tile_size(x) // width)))
-    for tile in pieces:
-        sums += sum_by_label(from_anchor(tile), codes[tile], count)
+    anchored = kind(x, scale, codes, anchors)
+    sums = anchored.sums()
     offsets = shards.total(sums) / move_like(sizes.astype(np.float64)[:, None], sums)
-    device_offsets = move_like(offsets, x, anchors.dtype)
-
     spread = to_float64(xp.zeros((count, 2), dtype=anchors.dtype, device=x.device))
-    for tile in pieces:
-        block = from_anchor(tile)
-        block -= pick(device_offsets, codes[tile])
-        block *= block
-        squares = xp.sum(block, axis=1)
+    for tile, squares in anchored.squares(offsets):
         spread += sum_by_label(xp.stack([xp.sqrt(squares), squares], axis=1), codes[tile], count)
     spread = shards.total(spread)
     found = namespace(spread).concat([_near_origin(to_float64(anchors)) + offsets, spread], axis=1)

@@ -21,6 +21,7 @@ from xclust._backends import (
     tiles,
     widest_float,
 )
+from xclust._backends.sparse import SparseRows, row_totals
 from xclust._checks import check_choice
 from xclust._kernels.pairs import reduce_pairs
 from xclust._kernels.pairs.points import PairTotals
@@ -81,13 +82,19 @@ class Indices:
         larger = xp.maximum(within, nearest)
         defined = (others > 0) & (larger > 0)
         if self.metric == "cosine":  # a row of zeros is equally far from every other row
-            nonzero = [namespace(x).any(x[tile, :] != 0, axis=1) for tile in tiles(x.shape[0], x.shape[1], x)]
-            defined &= move_like(namespace(x).concat(nonzero), own)
+            defined &= move_like(_nonzero_rows(x), own)
         return xp.where(defined, (nearest - within) / xp.where(defined, larger, 1.0), 0.0)
 
     def silhouette(self) -> float:
         values = self.silhouettes()
         return float(namespace(values).mean(values))
+
+
+def _nonzero_rows(x: Array) -> Array:
+    if isinstance(x, SparseRows):
+        return row_totals(x.matrix, (x.matrix.data != 0) * 1.0) > 0
+    xp = namespace(x)
+    return xp.concat([xp.any(x[tile, :] != 0, axis=1) for tile in tiles(x.shape[0], x.shape[1], x)])
 
 
 INTERNAL: dict[str, Callable[[Indices], float]] = {

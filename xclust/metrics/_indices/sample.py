@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends import guest, move_like, pick, to_host
+from xclust._backends import guest, move_like, to_host
 from xclust._backends.generators import check_random_state, generator_from
+from xclust._backends.sparse import subset
 from xclust._checks import check_count
 from xclust._kernels.counts.portable import distinct_index, total_by_index
 from xclust._kernels.pairs.points import Magnitudes
@@ -38,7 +39,7 @@ class Sampling:
         x, sampled = partitions[0].x, []
         with guest(x):
             chosen = move_like(self._generator().permutation(x.shape[0])[: self.size].astype(np.int64), x)
-            rows = x[chosen[:, None], chosen[None, :]] if metric == "precomputed" else pick(x, chosen)
+            rows = x[chosen[:, None], chosen[None, :]] if metric == "precomputed" else subset(x, chosen)
             magnitudes = Magnitudes.of(rows)
             for whole in partitions:
                 present, codes = distinct_index(whole.codes[chosen])
