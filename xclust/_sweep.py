@@ -101,7 +101,7 @@ def _check_ks(ks: Any) -> list[int]:
     given = list(islice(ks, MOST_KS + 1))
     if len(given) > MOST_KS:
         raise ValueError(
-            f"ks has over {MOST_KS:,} numbers of clusters, the limit; pass a shorter range, or one with a step"
+            f"ks has over {MOST_KS:,} numbers of clusters, the limit; pass a shorter range, or add a step"
         )
     counts = list(dict.fromkeys(check_count(k, "each of ks") for k in given))
     if not counts:
