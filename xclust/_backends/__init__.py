@@ -155,9 +155,14 @@ def tiles(count: int, width: int, like: Array) -> Iterator[slice]:
     return backend_of(like).tiles(count, width, like)
 
 
+def small_tile_size(like: Array) -> int:
+    """For elementwise float64 work, which on a CPU is fastest within the second-level cache."""
+    return min(tile_size(like), 1 << 15) if on_host(like) else tile_size(like)
+
+
 def small_tiles(count: int, width: int, like: Array) -> Iterator[slice]:
-    """Tiles for elementwise float64 work, which on a CPU is fastest within the second-level cache."""
-    return chunks(count, max(1, min(tile_size(like), 1 << 15 if on_host(like) else 1 << 62) // width))
+    """As `tiles`, of that size."""
+    return chunks(count, max(1, small_tile_size(like) // width))
 
 
 def sum_by_label(values: Array, labels: Array, count: int) -> Array:

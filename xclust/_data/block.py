@@ -1,9 +1,11 @@
 """Rows on the computing device."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xclust._backends import Array, pick, to_float64
+from xclust._backends import Array, chunks, namespace, pick, to_float64
 from xclust._backends.sparse import subset
+from xclust._data.segments import Active
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,31 @@ class Block:
         )
         return Block(subset(self.x, rows), weights, shift, factor)
 
-    def head(self, count: int) -> "Block":
-        """The first rows."""
-        return self.part(slice(0, min(count, self.length)))
+    def head(self, count: int, problems: Active | None = None) -> "Block":
+        """The first rows; of a batch, those of each of the `problems`, once they are known."""
+        tile = slice(0, min(count, self.length))
+        if not self.segments:
+            return self.part(tile)
+        if problems is None:
+            return self
+        rows, members = self._rows_of(problems.device, tile), (self.x, self.weights, self.shift, self.factor)
+        x, weights, shift, factor = (None if each is None else pick(each, rows) for each in members)
+        return Block(x, weights, shift, factor, len(problems))
+
+    def own_weights(self, active: Active) -> Array:
+        """The weights of the active problems' rows, with one axis if they share them."""
+        if self.weights is None or not self.segments:
+            return self.weights
+        return active.of(namespace(self.weights).reshape(self.weights, (self.segments, -1)))
+
+    def pieces(self, active: Active, most: int) -> Iterator[tuple[slice, slice, Array]]:
+        """A batch, `most` rows at a time: places in `active`, a range of each one's rows, and those rows."""
+        step = max(1, min(self.length, most))
+        for group in chunks(len(active), max(1, most // step)):
+            for tile in chunks(self.length, step):
+                yield group, tile, self._rows_of(active.device[group], tile)
+
+    def _rows_of(self, problems: Array, tile: slice) -> Array:
+        xp = namespace(problems)
+        rows = problems[:, None] * self.stride + xp.arange(tile.start, tile.stop, device=problems.device)
+        return xp.reshape(rows, (-1,))

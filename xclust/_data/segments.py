@@ -1,4 +1,8 @@
-"""Which rows belong to which problem. The problems of a fit are its replicates, which share all rows."""
+"""Which problems a call concerns.
+
+The problems of a fit are its replicates, which share all rows. Those of a batch have a segment of a `Block`
+each. Lloyd's iteration and the primitives call both kinds replicates.
+"""
 
 from functools import cached_property
 

@@ -28,7 +28,7 @@ _WIDEST_RANGE = 1040  # bits; in units of the first limb, the last digit is stil
 class Frame(NamedTuple):
     """Coordinates for screening: no entry of `(point - origin) * scale` exceeds 1, for rows or centres."""
 
-    origin: Array
+    origin: Array  # (d,), or one for each segment of a batch
     scale: float  # a power of two
     spread: float = 0.0  # a typical row's greatest entry about the origin, unscaled; 0 if unknown
 
@@ -40,6 +40,7 @@ class Precision(NamedTuple):
     rows: int  # on all ranks
     largest: float  # no entry of a point exceeds this
     smallest: float  # the least weighted magnitude that still needs all its digits
+    whole_limbs: bool = False  # the step then follows from the number of limbs alone
 
     def grid(self, room: int = 53) -> "Grid":
         """The form of sums that are kept in integers of `room` bits.
@@ -50,6 +51,7 @@ class Precision(NamedTuple):
         top = math.frexp(self.largest)[1]
         needed = top - math.frexp(self.smallest or 5e-324)[1] + (26 if self.single else 56)
         bits, usual = (min(_MOST_BITS, each - self.rows.bit_length()) for each in (room, 53))
+        needed = -(-needed // usual) * usual if self.whole_limbs else needed
         total = min(max(needed, usual), _WIDEST_RANGE)
         limbs = -(-total // bits)
         return Grid(limbs, bits, total - (limbs - 1) * bits - top, top)

@@ -1,5 +1,7 @@
 """Lloyd's iteration ("Least squares quantization in PCM", 1982), for all replicates at once."""
 
+import numpy as np
+
 from xclust._backends import Array
 from xclust._data.block import Block
 from xclust._kernels.state import Rule
@@ -24,7 +26,7 @@ def lloyd(
     run = Run(rows, starts, assigner.blank(replicates, many_passes=max_iter > 2))
     update = _new_update(assigner.survey, starts)
     rounding = k * _ROUNDING_SHIFT if rows.distance.rule == Rule.UNIT_MEAN else 0.0
-    progress = Progress(run, max_iter, max(rounding, tol and tol * assigner.survey.variance), observe)
+    progress = Progress(run, max_iter, np.maximum(rounding, tol and tol * assigner.survey.variance), observe)
     while active := progress.next_active():
         assigner.assign(run.centers, active, run.labels, update)
         progress.add(update.recenter(run.centers, active, rows.shards.total))

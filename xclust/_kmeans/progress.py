@@ -21,8 +21,11 @@ class Progress:
     has found the labels of those very centres, which a replicate that stops needs anyway.
     """
 
-    def __init__(self, run: Run, max_iter: int, threshold: float, observe: Observer | None) -> None:
-        self.run, self.max_iter, self.threshold, self.observe = run, max_iter, threshold, observe
+    def __init__(
+        self, run: Run, max_iter: int, threshold: float | np.ndarray, observe: Observer | None
+    ) -> None:
+        self.run, self.max_iter, self.observe = run, max_iter, observe
+        self._thresholds = threshold + np.zeros(len(run.n_iter))
         # An observer sees each state, and streaming or ranks would wait in any case.
         self._may_lead = observe is None and len(run.labels) == 1 and run.rows.shards.group is None
         self._repair, replicates = Repair(run), len(run.n_iter)
@@ -60,17 +63,15 @@ class Progress:
             self._judge(unread[0].host[kept], unread[1].shifts()[kept], later)
 
     def _judge(self, replicates: np.ndarray, shifts: np.ndarray, later: Step | None) -> None:
-        run, has_empty = self.run, shifts.min(axis=1) < 0
+        run, has_empty, thresholds = self.run, shifts.min(axis=1) < 0, self._thresholds[replicates]
         totals, led = np.maximum(shifts, 0).sum(axis=1), self._leading[replicates]
-        if later is not None and len(back := replicates[led & (has_empty | (totals <= self.threshold))]):
-            places = move_like(back, run.centers)
-            put(run.centers, places, pick(later.before, places))
+        if later is not None and len(back := replicates[led & (has_empty | (totals <= thresholds))]):
+            undone = move_like(back, run.centers)
+            put(run.centers, undone, pick(later.before, undone))
             self._leading[back] = False
-        for place in np.flatnonzero(has_empty):
-            if self._repair.refill(
-                int(replicates[place]), np.flatnonzero(shifts[place] < 0), bool(led[place])
-            ):
-                totals[place] = np.inf
-        done = totals <= self.threshold
+        for relabelled in set(led[has_empty].tolist()):
+            places = np.flatnonzero(has_empty & (led == relabelled))
+            totals[places[self._repair.refill(replicates[places], shifts[places] < 0, relabelled)]] = np.inf
+        done = totals <= thresholds
         run.n_iter[replicates] += 1
         run.converged[replicates], self._stale[replicates] = done, (totals > 0) & ~(led & done)

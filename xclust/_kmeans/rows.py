@@ -127,6 +127,8 @@ def column_sizes(matrix: Array, name: str, row_name: RowName = "row {}".format) 
 class Rows:
     """This rank's rows. `counts` has every rank's number of them."""
 
+    stride = 0  # as in `Block`
+
     def __init__(
         self,
         blocks: Blocks,

@@ -28,8 +28,13 @@ class Run:
         for block, own in zip(self.rows.blocks, self.labels, strict=True):
             yield block, row_costs(block, self.centers, own.current, active)
 
+    def costs(self, active: Active) -> Array:
+        """Each row's unweighted cost in each active replicate."""
+        parts = [costs for _, costs in self._costs(active)]
+        return self.rows.join(parts) if parts else self.centers[: len(active), 0, :0]
+
     def costs_of(self, replicate: int = 0) -> Array:
-        """Each row's unweighted cost in one replicate."""
+        """The same in one replicate."""
         only = Active(np.array([replicate]), self.centers)
         return self.rows.join([costs[0, :] for _, costs in self._costs(only)])
 
@@ -38,5 +43,5 @@ class Run:
         xp = self.rows.xp
         totals = xp.zeros(len(active), dtype=xp.float64, device=self.centers.device)
         for block, costs in self._costs(active):
-            totals += ordered_sum(costs if block.weights is None else costs * block.weights)
+            totals += ordered_sum(costs if block.weights is None else costs * block.own_weights(active))
         return to_host(self.rows.shards.total(totals)) * self.rows.inertia_unit

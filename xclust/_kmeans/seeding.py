@@ -102,7 +102,7 @@ def _seed(survey: Survey, radii: np.ndarray, weights: np.ndarray, uniforms: np.n
         # Rounding two rows adds d / 6 to their squared distance. A light row may count for more than it
         # should.
         excess = float((lattice.weights - shares * TOTAL_WEIGHT)[shares * TOTAL_WEIGHT < 1].sum()) * FARTHEST
-        if cost > _CLEAR_OF_NOISE * (rows.d / 6 * TOTAL_WEIGHT) + excess:
+        if cost[0] > _CLEAR_OF_NOISE * (rows.d / 6 * TOTAL_WEIGHT) + excess:
             return rows.fetch(indices[chosen])
         del lattice
     return rows.fetch(indices[choose_among(_exact_sample(survey, kept, shares), uniforms, rounds)[0]])

@@ -9,7 +9,7 @@ from xclust._backends.standard import IN_TURN
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.runtime.cache import exact_kernel, lean_kernel
-from xclust._kernels.runtime.threads import run_ranges
+from xclust._kernels.runtime.threads import run_problems
 
 TIE = 1e-11  # relative: rough distances this close may be in the wrong order, for up to 10**5 columns
 
@@ -30,6 +30,12 @@ def points_of(block: Block) -> Points:
         return view
 
     return Points(*map(read_only, (block.x, block.weights, block.shift, block.factor)))
+
+
+@exact_kernel
+def points_from(points: Points, row: int) -> Points:
+    """Those from `row` on, where a problem of a batch starts."""
+    return Points(points.x[row:], points.weights[row:], points.shift[row:], points.factor[row:])
 
 
 @exact_kernel
@@ -105,26 +111,29 @@ def nearer_of(
 
 @exact_kernel
 def _fill_costs(
-    points: Points, centers: np.ndarray, labels: np.ndarray, replicates: np.ndarray, costs: np.ndarray,
-    scratch: np.ndarray, start: int, stop: int,
+    points: Points, stride: int, centers: np.ndarray, labels: np.ndarray, replicates: np.ndarray,
+    costs: np.ndarray, scratch: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
     """Without `labels`, every row takes the first centre."""
     step = max(1, 8192 // centers.shape[2])  # rows that stay in the cache from one replicate to the next
     for base in range(start, stop, step):
         for position, replicate in enumerate(replicates):
+            own = points_from(points, replicate * stride)
             for row in range(base, min(base + step, stop)):
                 center = centers[replicate, labels[replicate, row] if len(labels) else 0]
-                costs[position, row] = squared_distance(points, row, center, scratch)
+                costs[position, row] = squared_distance(own, row, center, scratch)
 
 
 def row_costs(block: Block, centers: np.ndarray, labels: np.ndarray | None, active: Active) -> np.ndarray:
-    points, (n, d) = points_of(block), block.x.shape
+    points, n, d = points_of(block), block.length, block.x.shape[1]
     costs = np.empty((len(active), n))
     known = np.empty((0, 0), np.int32) if labels is None else labels
-    shared = (points, np.require(centers, requirements=("C", "W")), known, active.host, costs)
-    run_ranges(
-        lambda start, stop: _fill_costs(*shared, np.empty(d), start, stop), n, costs.size * (d / 2 + 10)
-    )
+    shared = points, block.stride, np.require(centers, requirements=("C", "W")), known
+
+    def fill(group: slice, start: int, stop: int) -> None:
+        _fill_costs(*shared, active.host[group], costs[group], np.empty(d), start, stop)
+
+    run_problems(fill, len(active), n, block.segments > 0, costs.size * (d / 2 + 10))
     return costs
 
 

@@ -1,5 +1,6 @@
 """Rows as float64 points on a GPU, and their distances to centres by direct differences."""
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -57,23 +58,23 @@ def squared_distances(
 @kernel(numbers="x", fp64="shift factor centers costs", i32="labels", i64="active")
 def fill_costs(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, centers: tensor, k: tensor,
-    labels: tensor, active: tensor, replicates: tensor, costs: tensor,
+    labels: tensor, active: tensor, replicates: tensor, stride: tensor, costs: tensor,
     ROWS: constexpr, SPAN: constexpr,
 ) -> None:  # fmt: skip
     position = tl.program_id(0) % replicates
     rows = tl.program_id(0) // replicates * ROWS + tl.arange(0, ROWS)
-    chosen = tl.zeros((ROWS,), tl.int64)
+    chosen, own = tl.zeros((ROWS,), tl.int64), rows
     if labels is not None:
         replicate = tl.load(active + position)
         chosen += replicate * k + tl.load(labels + replicate * n + rows, rows < n, 0)
-    found = squared_distances(x, shift, factor, d, tl.where(rows < n, rows, -1), centers, chosen, SPAN)
+        own += (replicate * stride).to(tl.int32)
+    found = squared_distances(x, shift, factor, d, tl.where(rows < n, own, -1), centers, chosen, SPAN)
     tl.store(costs + position.to(tl.int64) * n + rows, found, rows < n)
 
 
 def point_arguments(block: Block) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, Stride, int]:
     """The first arguments of every kernel that reads a block."""
-    n, d = block.x.shape
-    return block.x, block.shift, block.factor, Stride(d), n
+    return block.x, block.shift, block.factor, Stride(block.x.shape[1]), block.length
 
 
 def row_tile(d: int) -> dict[str, int]:
@@ -85,7 +86,7 @@ def row_tile(d: int) -> dict[str, int]:
 def _fused_costs(
     block: Block, centers: torch.Tensor, labels: torch.Tensor | None, active: Active
 ) -> torch.Tensor:
-    n, d = block.x.shape
+    n, d = block.length, block.x.shape[1]
     found, tile = centers.new_empty((len(active), n)), row_tile(d)
     fill_costs(
         (ceil_div(n, tile["ROWS"]) * len(active),),
@@ -95,6 +96,7 @@ def _fused_costs(
         labels,
         None if labels is None else active.device,
         len(active),
+        block.stride,
         found,
         **tile,
     )
@@ -102,8 +104,10 @@ def _fused_costs(
 
 
 def _try_costs(block: Block, centers: torch.Tensor, labels: torch.Tensor | None, active: Active) -> None:
-    block, active = block.head(TRIAL_ROWS), Active(active.host[:TRIAL_REPLICATES], centers)
-    arguments = block, centers, None if labels is None else labels[:, :TRIAL_ROWS].contiguous(), active
+    tried = Active(active.host[:TRIAL_REPLICATES], centers)
+    own = None if labels is None else tried.of(labels[:, :TRIAL_ROWS]).contiguous()
+    block = block.head(TRIAL_ROWS, tried)
+    arguments = block, tried.of(centers), own, Active(np.arange(len(tried)), centers)
     found, expected = _fused_costs(*arguments), portable.row_costs(*arguments)
     require_agreement("fill_costs", same_costs(block, found, expected))
 
@@ -131,7 +135,7 @@ def adapt(x: torch.Tensor) -> torch.Tensor:
 
 
 def binary_kind(block: Block) -> tuple[object, ...]:
-    """What in a block selects a binary."""
+    """What in a block selects a binary, or a way through it."""
     x = block.x
     absent = (part is None for part in (block.weights, block.shift, block.factor))
-    return x.get_device(), x.dtype, x.shape[1], x.data_ptr() % 16 == 0, *absent
+    return x.get_device(), x.dtype, x.shape[1], x.data_ptr() % 16 == 0, *absent, min(block.segments, 2)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from xclust._backends import Array, namespace, pick, small_tiles, sum_of_squares
+from xclust._backends import Array, namespace, pick, small_tile_size, small_tiles, sum_of_squares
 from xclust._data.block import Block
 from xclust._data.segments import Active
 
@@ -13,9 +13,16 @@ def labelled_costs(
 ) -> Array:
     """`reduce` applied to the differences between the rows and their centres, for the active replicates."""
     xp = namespace(centers)
-    (n, d), k = block.x.shape, centers.shape[1]
+    n, (_, k, d) = block.length, centers.shape
     costs = xp.empty((len(active), n), dtype=xp.float64, device=centers.device)
     flat = xp.reshape(centers, (-1, d))
+    if block.segments:
+        for group, tile, rows in block.pieces(active, small_tile_size(centers) // d):
+            own = xp.reshape(pick(xp.reshape(labels, (-1,)), rows), (group.stop - group.start, -1))
+            differences = pick(flat, xp.reshape(own + active.device[group, None] * k, (-1,)))
+            differences -= block.points(rows)
+            costs[group, tile] = xp.reshape(reduce(differences), own.shape)
+        return costs
     for tile in small_tiles(n, d, centers):
         points = block.points(tile)
         if labels is None:

@@ -39,6 +39,11 @@ def blank_codes(count: int, width: int) -> Coded:
 
 
 @lean_kernel
+def codes_from(coded: Coded, index: int) -> Coded:
+    return Coded(coded.pairs[index:], coded.step[index:], coded.low[index:], coded.slack[index:])
+
+
+@lean_kernel
 def _encode(
     vector: np.ndarray, square: float, scale: float, coded: Coded, codes: np.ndarray, index: int
 ) -> None:
@@ -61,23 +66,23 @@ def _encode(
 
 @lean_kernel
 def encode_rows(
-    points: Points,
-    origin: np.ndarray,
-    scale: float,
-    coded: Coded,
-    codes: np.ndarray,
-    vector: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    """`codes` is `coded.pairs` seen as int16, and `vector` is scratch."""
-    for row in range(start, stop):
-        shift, factor = shift_and_factor(points, row)
-        values, square = points.x[row], 0.0
-        for column in range(len(vector)):
-            vector[column] = point_entry(values[column], shift, factor) - origin[column]
-            square += vector[column] * vector[column]
-        _encode(vector, square, scale, coded, codes, row)
+    points: Points, origins: np.ndarray, scale: float, coded: Coded, codes: np.ndarray, vector: np.ndarray,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """`codes` is `coded.pairs` seen as int16, and `vector` is scratch.
+
+    The rows and `coded` each have an equal stretch for each of the `origins`.
+    """
+    length, room = len(points.x) // len(origins), len(codes) // len(origins)
+    for problem in range(start // length, -(-stop // length)):
+        origin = origins[problem]
+        for row in range(max(start, problem * length), min(stop, (problem + 1) * length)):
+            shift, factor = shift_and_factor(points, row)
+            values, square = points.x[row], 0.0
+            for column in range(len(vector)):
+                vector[column] = point_entry(values[column], shift, factor) - origin[column]
+                square += vector[column] * vector[column]
+            _encode(vector, square, scale, coded, codes, row + problem * (room - length))
 
 
 @lean_kernel
@@ -116,7 +121,7 @@ def encode_bytes(
 def encode_centers(
     centers: np.ndarray,
     last: np.ndarray,
-    origin: np.ndarray,
+    origins: np.ndarray,
     scale: float,
     coded: Coded,
     codes: np.ndarray,
@@ -129,6 +134,7 @@ def encode_centers(
     `drift` (2, replicates, padded k) has upper bounds on the latest move and on all moves together.
     """
     for replicate in replicates:
+        origin = origins[replicate % len(origins)]
         for cluster in range(centers.shape[1]):
             center = centers[replicate, cluster]
             if len(last):

@@ -37,7 +37,7 @@ def encoded(points: Points, origin: np.ndarray, scale: float, in_bytes: bool, ro
     """The codes of rows; or, given `room` for them and their padding, of centres, whose bytes are signed."""
     n, d = points.x.shape
     coded = blank_codes(room or n, -(-d // (4 if in_bytes else 2)))
-    frame = points, origin, scale, coded
+    frame = points, origin if in_bytes else origin[None], scale, coded
     if in_bytes:
         encode = partial(cpu_codes.encode_bytes, *frame, coded.pairs.view(np.uint8), 0 if room else 128)
     else:

@@ -6,10 +6,12 @@ import numpy as np
 
 from xclust._kernels.costs.cpu import Points, nearer_of
 from xclust._kernels.nearest.cpu_codes import Coded
-from xclust._kernels.nearest.cpu_panels import pack_panel
+from xclust._kernels.nearest.cpu_panels import pack_panel, segment
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, add_pair_products, load, repeat, store
+
+_STRETCH = 16  # panels, which stay in the first cache from one replicate to the next
 
 
 @lean_kernel
@@ -63,24 +65,26 @@ def _nearest_of_all(points: Points, row: int, centers: np.ndarray, scratch: np.n
 
 @lean_kernel
 def search_narrow(
-    points: Points, rows: Coded, exact: np.ndarray, centers: Coded, replicates: np.ndarray,
-    current: np.ndarray, previous: np.ndarray, found: np.ndarray, scratch: np.ndarray, start: int, stop: int,
+    all_points: Points, all_rows: Coded, stride: int, exact: np.ndarray, centers: Coded, current: np.ndarray,
+    previous: np.ndarray, replicates: np.ndarray, found: np.ndarray, scratch: np.ndarray,
+    start: int, stop: int,
 ) -> None:  # fmt: skip
     """As `search_panels`, on rows packed in place. `found` and `scratch` have room for a panel and a row."""
     n, padded_k = current.shape[1], len(centers.step) // len(exact)
-    for base in range(start * LANES, stop * LANES, LANES):
-        count = min(LANES, n - base)
+    for stretch in range(start, stop, _STRETCH):
         for replicate in replicates:
-            best, second, label, slack = _rank_panel(rows, base, centers, replicate * padded_k, padded_k)
-            label = lanes.add_ints(label, lanes.ints(-replicate * padded_k))
-            doubts = lanes.mask_at_most(second, lanes.add(best, lanes.add(load(rows.slack, base), slack)))
-            if count == LANES and not doubts:
-                store(previous, replicate * n + base, load(current, replicate * n + base))
-                store(current, replicate * n + base, label)
-                continue
-            store(found, 0, label)
-            for lane in range(count):
-                if doubts >> lane & 1:
-                    found[lane] = _nearest_of_all(points, base + lane, exact[replicate], scratch)
-                previous[replicate, base + lane] = current[replicate, base + lane]
-                current[replicate, base + lane] = found[lane]
+            points, rows = segment(all_points, all_rows, replicate, stride)
+            labels, before, first = current[replicate], previous[replicate], replicate * padded_k
+            for base in range(stretch * LANES, min(stop, stretch + _STRETCH) * LANES, LANES):
+                best, second, label, slack = _rank_panel(rows, base, centers, first, padded_k)
+                label, count = lanes.add_ints(label, lanes.ints(-first)), min(LANES, n - base)
+                doubts = lanes.mask_at_most(second, lanes.add(best, lanes.add(load(rows.slack, base), slack)))
+                if count == LANES and not doubts:
+                    store(before, base, load(labels, base))
+                    store(labels, base, label)
+                    continue
+                store(found, 0, label)
+                for lane in range(count):
+                    if doubts >> lane & 1:
+                        found[lane] = _nearest_of_all(points, base + lane, exact[replicate], scratch)
+                    before[base + lane], labels[base + lane] = labels[base + lane], found[lane]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._kernels.costs.cpu import Points, nearer_of, rough_distance
-from xclust._kernels.nearest.cpu_codes import Coded
+from xclust._kernels.costs.cpu import Points, nearer_of, points_from, rough_distance
+from xclust._kernels.nearest.cpu_codes import Coded, codes_from
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, add_pair_products, load, repeat, store
@@ -292,17 +292,24 @@ def _decide(
 
 
 @lean_kernel
+def segment(points: Points, rows: Coded, replicate: int, stride: int) -> tuple[Points, Coded]:
+    """A replicate's own rows, and their codes, which start a new panel."""
+    return points_from(points, replicate * stride), codes_from(rows, replicate * -(-stride // LANES) * LANES)
+
+
+@lean_kernel
 def search_panels(
-    points: Points, rows: Coded, exact: np.ndarray, centers: Coded, replicates: np.ndarray,
-    current: np.ndarray, previous: np.ndarray, bounds: Bounds, scratch: Scratch, start: int, stop: int,
+    all_points: Points, all_rows: Coded, stride: int, exact: np.ndarray, centers: Coded, current: np.ndarray,
+    previous: np.ndarray, replicates: np.ndarray, bounds: Bounds, scratch: Scratch, start: int, stop: int,
 ) -> None:  # fmt: skip
     """Label the rows of panels `start` to `stop`. `exact` has the centres, and `centers` their codes."""
     n, k, bounded = current.shape[1], exact.shape[1], len(bounds.upper) > 0
     for stretch in range(start, stop, len(scratch.packed)):
         end = min(stop, stretch + len(scratch.packed))
-        for slot in range(end - stretch):
-            scratch.packed[slot] = False
         for replicate in replicates:
+            for slot in range(end - stretch if stride or replicate == replicates[0] else 0):
+                scratch.packed[slot] = False
+            points, rows = segment(all_points, all_rows, replicate, stride)
             labels, before, first = current[replicate], previous[replicate], replicate * len(scratch.scores)
             for row in range(stretch * LANES, min(n, end * LANES)):
                 before[np.uint64(row)] = labels[np.uint64(row)]

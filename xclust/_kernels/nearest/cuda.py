@@ -37,7 +37,7 @@ TILES_PER_MASK = constexpr(31)
     i64="active",
 )
 def screen(
-    row_values: tensor, row_low: tensor, row_slack: tensor, n: tensor,
+    row_values: tensor, row_low: tensor, row_slack: tensor, n: tensor, stride: tensor,
     center_values: tensor, center_low: tensor, center_slack: tensor, padded_k: tensor,
     active: tensor, replicates: tensor, current: tensor, previous: tensor,
     queues: tensor, limits: tensor, queue_lengths: tensor, score_bits: tensor,
@@ -58,8 +58,9 @@ def screen(
     lanes = tl.arange(0, PACKED * CENTERS)
     columns = tl.minimum(first + lanes // CENTERS, replicates - 1).to(tl.int64) * padded_k + lanes % CENTERS
     columns = tl.max_contiguous(tl.multiple_of(columns, CENTERS), CENTERS)
-    row_values += rows.to(tl.int64) * WIDTH
-    low = tl.load(row_low + rows)
+    own_rows = tl.load(active + first) * stride + rows  # a batch is never packed
+    row_values += own_rows * WIDTH
+    low = tl.load(row_low + own_rows)
     if WIDTH == DEPTH:
         left = tl.load(row_values[:, None] + tl.arange(0, DEPTH)[None, :])
     # Tensor cores deal a row's columns in pairs to four threads. Each keeps its own two best until the end.
@@ -102,7 +103,7 @@ def screen(
     tl.store(current + places, labels, real)
 
     limit = tl.maximum(best.to(tl.float32, bitcast=True), 0) * (1 + _KEY_ERROR)
-    limit += tl.load(row_slack + rows)[:, None]
+    limit += tl.load(row_slack + own_rows)[:, None]
     limit += tl.load(center_slack + positions.to(tl.int64)[None, :] * padded_k + labels, real, 0)
     next_best = second.to(tl.float32, bitcast=True) * (1 - _KEY_ERROR)
     in_doubt = real & (next_best <= limit)
@@ -137,7 +138,7 @@ def next_candidate(candidates: tensor) -> tuple[tensor, tensor]:
 def recheck(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, centers: tensor, k: tensor,
     row_values: tensor, row_low: tensor, center_values: tensor, center_low: tensor, padded_k: tensor,
-    active: tensor, replicates: tensor, current: tensor,
+    active: tensor, replicates: tensor, stride: tensor, current: tensor,
     queues: tensor, limits: tensor, queue_lengths: tensor, exponent: tensor,
     WIDTH: constexpr, DEPTH: constexpr, ROWS: constexpr, CENTERS: constexpr, SPAN: constexpr,
 ) -> None:  # fmt: skip
@@ -150,10 +151,11 @@ def recheck(
         entries = first + tl.arange(0, ROWS)
         rows = tl.load(queues + position * n + entries, entries < length, 0)
         limit = tl.load(limits + position * n + entries, entries < length, float("-inf"))
-        low, own_values = tl.load(row_low + rows), row_values + rows.to(tl.int64) * WIDTH
+        own_rows = rows + (replicate * stride).to(tl.int32)
+        low, own_values = tl.load(row_low + own_rows), row_values + own_rows.to(tl.int64) * WIDTH
         if tl.max(limit) >= CLIPPED:  # the way to the screen's choice is a better limit
             screened = replicate * k + tl.load(current + replicate * n + rows, entries < length, 0)
-            way = squared_distances(x, shift, factor, d, rows, centers, screened, SPAN) * two_to(exponent)
+            way = squared_distances(x, shift, factor, d, own_rows, centers, screened, SPAN) * two_to(exponent)
             limit = tl.minimum(limit, (way * two_to(exponent) * 0.50001).to(tl.float32) + 1e-30)
             tl.debug_barrier()  # another thread may hold the same row
         least = tl.full((ROWS,), float("inf"), tl.float64)
@@ -167,7 +169,7 @@ def recheck(
                 candidates |= (scores <= limit[:, None]).to(tl.int32) << tile
             index, candidates = next_candidate(candidates)
             while tl.min(index) < LAST:
-                open_rows, chosen = tl.where(index < LAST, rows, -1), replicate * k + base + index
+                open_rows, chosen = tl.where(index < LAST, own_rows, -1), replicate * k + base + index
                 distances = squared_distances(x, shift, factor, d, open_rows, centers, chosen, SPAN)
                 nearer = (index < LAST) & (distances < least)  # indices ascend, so a tie keeps the lowest
                 least, labels = tl.where(nearer, distances, least), tl.where(nearer, base + index, labels)
@@ -175,17 +177,17 @@ def recheck(
         tl.store(current + replicate * n + rows, labels, entries < length)
 
 
-def screen_tile(d: int, k: int, replicates: int, shared_memory: int) -> dict[str, Any]:
+def screen_tile(d: int, k: int, replicates: int, shared_memory: int, batch: bool) -> dict[str, Any]:
     """The screen's constants. With few centres, replicates share a tile and so one reading of the rows."""
     width = padded_width(d)
-    packed = 8 if k <= 32 and replicates > 1 else 1
+    packed = 8 if k <= 32 and replicates > 1 and not batch else 1
     roomy = shared_memory >= 160 * 1024
     return {
         "WIDTH": width,
         "DEPTH": width if width <= 128 else 64,
         "ROWS": 128,
         "PACKED": packed,
-        "CENTERS": 128 // packed,
+        "CENTERS": 32 if batch and k <= 32 else 128 // packed,
         "num_warps": 8,
         "num_stages": 3 if roomy and width > 128 else 2,
     }
@@ -211,12 +213,12 @@ class Plan(NamedTuple):
     bounded: bool
 
     @staticmethod
-    def of(n: int, centers: torch.Tensor, many_passes: bool) -> "Plan":
-        replicates, k, d = centers.shape
-        tile = screen_tile(d, k, replicates, device_limits(centers.device)[1])
+    def of(block: Block, centers: torch.Tensor, many_passes: bool) -> "Plan":
+        (replicates, k, d), n, batch = centers.shape, block.length, block.segments > 0
+        tile = screen_tile(d, k, replicates, device_limits(centers.device)[1], batch)
         # Under 256 centres, reading the rows takes longer than the products.
         large = replicates * n * padded_width(d) * max(k, 256) >= cuda_bounds.LEAST_WORK
-        return Plan(tile, recheck_tile(d, k), many_passes and large and tile["PACKED"] == 1)
+        return Plan(tile, recheck_tile(d, k), many_passes and large and tile["PACKED"] == 1 and not batch)
 
 
 class Passes:
@@ -224,7 +226,7 @@ class Passes:
 
     def __init__(self, search: "TensorCoreSearch", centers: torch.Tensor, plan: Plan) -> None:
         rows, (replicates, k, d) = search.rows, centers.shape
-        n, self.screen, self.recheck = len(rows.low), plan.screen, plan.recheck
+        n, self.screen, self.recheck = search.block.length, plan.screen, plan.recheck
         multiple = max(self.screen["CENTERS"], self.recheck["CENTERS"])
         self.padded_k = Stride(ceil_div(k, multiple) * multiple)
         self.centers = Halves.blank(replicates * self.padded_k, d, centers)
@@ -242,14 +244,14 @@ class TensorCoreSearch:
 
     def __init__(self, block: Block, frame: Frame) -> None:
         n, d = block.x.shape
-        self.points, self.tile = point_arguments(block), row_tile(padded_width(d))
+        self.block, self.points, self.tile = block, point_arguments(block), row_tile(padded_width(d))
         self.frame = frame.origin.contiguous(), frame_exponent(frame)
         self.rows, self.width = Halves.blank(n, d, block.x), Stride(padded_width(d))
-        grid = (ceil_div(n, self.tile["ROWS"]),)
+        grid = ((block.segments or 1) * ceil_div(block.length, self.tile["ROWS"]),)
         encode_rows(grid, *self.points, *self.frame, *self.rows, self.width, **self.tile)
 
     def assign(self, centers: torch.Tensor, active: Active, labels: Assignment) -> None:
-        passes = labels.cache or Passes(self, centers, Plan.of(len(self.rows.low), centers, labels.may_cache))
+        passes = labels.cache or Passes(self, centers, Plan.of(self.block, centers, labels.may_cache))
         if labels.may_cache:
             labels.cache = passes
         self._encode(centers, active, passes)
@@ -264,7 +266,7 @@ class TensorCoreSearch:
         encode_centers(
             (len(active) * ceil_div(passes.padded_k, self.tile["ROWS"]),),
             *(centers, self.points[3], centers.shape[1], passes.padded_k, active.device),
-            *(*self.frame, *passes.centers, self.width, passes.queues[2]),
+            *(*self.frame, *passes.centers, self.width, passes.queues[2], self.block.segments or 1),
             **self.tile,
         )
 
@@ -272,7 +274,7 @@ class TensorCoreSearch:
         n, tile = self.points[4], passes.screen
         screen(
             (ceil_div(n, tile["ROWS"]) * ceil_div(len(active), tile["PACKED"]),),
-            *(*self.rows, n, *passes.centers, passes.padded_k, active.device, len(active)),
+            *(*self.rows, n, self.block.stride, *passes.centers, passes.padded_k, active.device, len(active)),
             *(labels.current, labels.previous, *passes.queues),
             -tile["CENTERS"],  # as a constant, this mask would cost a second instruction a score
             *(*(passes.bounds.arrays if passes.bounds else (None,) * 4), int(only_open_rows)),
@@ -285,6 +287,6 @@ class TensorCoreSearch:
         recheck(
             (count * min(ceil_div(passes.recheck_programs, count), most),),
             *(*self.points, centers, centers.shape[1], *self.rows[:2], *passes.centers[:2], passes.padded_k),
-            *(active.device, count, labels.current, *passes.queues, self.frame[1]),
+            *(active.device, count, self.block.stride, labels.current, *passes.queues, self.frame[1]),
             **passes.recheck,
         )

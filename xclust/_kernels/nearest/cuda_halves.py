@@ -110,15 +110,18 @@ def encode_rows(
     values: tensor, low: tensor, slack: tensor, width: tensor,
     ROWS: constexpr, SPAN: constexpr,
 ) -> None:  # fmt: skip
-    slots = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    rows, scale = tl.where(slots < n, slots, -1), two_to(exponent)
-    _encode(x, shift, factor, d, rows, origin, scale, values, low, slack, width, slots, slots < n, SPAN)
+    """Each segment has n rows and an origin of its own."""
+    segment = tl.program_id(0) // tl.cdiv(n, ROWS)
+    places = tl.program_id(0) % tl.cdiv(n, ROWS) * ROWS + tl.arange(0, ROWS)
+    slots, stored, own = segment * n + places, places < n, origin + segment.to(tl.int64) * d
+    rows, scale = tl.where(stored, slots, -1), two_to(exponent)
+    _encode(x, shift, factor, d, rows, own, scale, values, low, slack, width, slots, stored, SPAN)
 
 
 @kernel(fp64="centers origin", i64="active", fp16="values", fp32="low slack", i32="queue_lengths")
 def encode_centers(
     centers: tensor, d: tensor, k: tensor, padded_k: tensor, active: tensor, origin: tensor, exponent: tensor,
-    values: tensor, low: tensor, slack: tensor, width: tensor, queue_lengths: tensor,
+    values: tensor, low: tensor, slack: tensor, width: tensor, queue_lengths: tensor, segments: tensor,
     ROWS: constexpr, SPAN: constexpr,
 ) -> None:  # fmt: skip
     """Negated, so that the product adds to the score, and in the order of `active`. Empties the queues."""
@@ -127,5 +130,6 @@ def encode_centers(
     center = tl.program_id(0) % programs * ROWS + tl.arange(0, ROWS)
     rows = tl.where(center < k, tl.load(active + position) * k + center, -1)
     slots, stored, scale = position * padded_k + center, center < padded_k, -two_to(exponent)
-    _encode(centers, None, None, d, rows, origin, scale, values, low, slack, width, slots, stored, SPAN)
+    own = origin + tl.load(active + position) % segments * d
+    _encode(centers, None, None, d, rows, own, scale, values, low, slack, width, slots, stored, SPAN)
     tl.store(queue_lengths + position, 0)

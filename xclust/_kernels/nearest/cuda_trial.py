@@ -31,7 +31,7 @@ class CheckedSearch:
         (self.fused if works else self.portable).assign(centers, active, labels)
 
     def _works(self, centers: torch.Tensor, many_passes: bool) -> bool:
-        plan = Plan.of(len(self.block.x), centers, many_passes)
+        plan = Plan.of(self.block, centers, many_passes)
         signature = (
             "search",
             binary_kind(self.block),
@@ -44,9 +44,10 @@ class CheckedSearch:
 
 def _try_search(block: Block, frame: Frame, centers: torch.Tensor, plan: Plan) -> None:
     """One pass with the job's centres, and one in which each has a near twin, so that rows are in doubt."""
-    block, centers = block.head(TRIAL_ROWS), centers[:TRIAL_REPLICATES].clone()
-    found, expected = (Assignment.blank(centers, len(centers), len(block.x)) for _ in range(2))
+    centers = centers[:TRIAL_REPLICATES].clone()
     active = Active(np.arange(len(centers)), centers)
+    block = block.head(TRIAL_ROWS, active)
+    found, expected = (Assignment.blank(centers, len(centers), block.length) for _ in range(2))
     fused, screen = TensorCoreSearch(block, frame), ProductSearch(block, frame)
     found.cache = passes = Passes(fused, centers, plan)
     kernels = (

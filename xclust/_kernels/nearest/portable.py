@@ -84,7 +84,10 @@ class ProductSearch:
         # A last column of ones picks up each centre's half squared norm in the product.
         rows = xp.ones((n, d + 1), dtype=xp.float32, device=x.device)
         for tile in small_tiles(n, d, x):
-            rows[tile, :d] = _framed(self.block.points(tile), self.frame, x)
+            origin = self.frame.origin
+            if self.block.segments:
+                origin = pick(origin, xp.arange(tile.start, tile.stop, device=x.device) // self.block.length)
+            rows[tile, :d] = _framed(self.block.points(tile), self.frame._replace(origin=origin), x)
         return rows
 
     @cached_property
@@ -96,6 +99,9 @@ class ProductSearch:
     def assign(self, centers: Array, active: Active, labels: Assignment) -> None:
         n, (replicates, k, d) = self.block.x.shape[0], centers.shape
         centers = active.of(centers)
+        if self.block.segments:
+            labels.store(active, self._screen_batch(centers, active))
+            return
         if n * d * k * replicates <= TINY:
             labels.store(active, self._measure_all(centers))
             return
@@ -117,22 +123,40 @@ class ProductSearch:
 
     def _screen(self, centers: Array, active: Active, all_scores: _Scores) -> Array:
         xp, (count, k, _) = namespace(self.rows), centers.shape
-        lines = 1 if k < _LEAST_GRID else math.isqrt(k)
-        terms, widest = score_terms(centers, -(-k // lines) * lines, self.frame, self.rows)
+        terms, widest = score_terms(centers, _padded(k), self.frame, self.rows)
         all_scores.follow(terms, active.host)
         found = xp.empty((count, self.rows.shape[0]), dtype=xp.int32, device=self.rows.device)
         for tile in all_scores.tiles:
             scores = xp.reshape(all_scores.of(tile), (count, -1, tile.stop - tile.start))
-            winners, in_doubt, limit = _rank(scores, lines, partial(self.limit, tile, widest))
-            (doubts,) = xp.nonzero(xp.reshape(in_doubt, (-1,)))
-            if doubts.shape[0]:
-                winners = xp.reshape(winners, (-1,))
-                settled = self._settle(centers, scores, limit, doubts, tile)
-                put(winners, doubts, move_like(settled, winners, xp.int32))
-            found[:, tile] = xp.reshape(winners, (count, -1))
+            found[:, tile] = self._winners(centers, scores, widest, tile)
         return found
 
-    def limit(self, tile: slice, widest: Array, best: Array) -> Array:
+    def _screen_batch(self, centers: Array, active: Active) -> Array:
+        xp, (count, k, d) = namespace(self.rows), centers.shape
+        frame = self.frame._replace(origin=pick(self.frame.origin, active.device)[:, None, :])
+        terms, widest = score_terms(centers, _padded(k), frame, self.rows)
+        terms = xp.reshape(terms, (count, -1, d + 1))
+        found = xp.empty((count, self.block.length), dtype=xp.int32, device=self.rows.device)
+        for group, tile, rows in self.block.pieces(active, tile_size(terms) // max(terms.shape[1:])):
+            own = xp.reshape(pick(self.rows, rows), (group.stop - group.start, -1, d + 1))
+            scores = terms[group, ...] @ own.mT
+            found[group, tile] = self._winners(centers[group, ...], scores, widest[group, :], rows)
+        return found
+
+    def _winners(self, centers: Array, scores: Array, widest: Array, rows: slice | Array) -> Array:
+        """The labels for (replicates, centres, rows) `scores`: of a range of rows, or each of its own."""
+        xp = namespace(scores)
+        winners, in_doubt, limit = _rank(scores, _lines(centers.shape[1]), partial(self.limit, rows, widest))
+        (doubts,) = xp.nonzero(xp.reshape(in_doubt, (-1,)))
+        if not doubts.shape[0]:
+            return winners
+        winners = xp.reshape(winners, (-1,))
+        doubted = doubts % scores.shape[2] + rows.start if isinstance(rows, slice) else pick(rows, doubts)
+        settled = self._settle(centers, scores, limit, doubts, move_like(doubted, centers))
+        put(winners, doubts, move_like(settled, winners, xp.int32))
+        return xp.reshape(winners, in_doubt.shape)
+
+    def limit(self, rows: slice | Array, widest: Array, best: Array) -> Array:
         """The score above which a centre is surely farther than the one that scored `best`.
 
         A float32 sum of d products errs by at most d·2⁻²⁴ times the sum of their sizes (Higham, Accuracy and
@@ -141,22 +165,22 @@ class ProductSearch:
         has |c|² ≤ (|x| + distance)² ≤ 4|x|² + 4·best; `reach` doubles that for the error in `best` itself.
         """
         roundoff = 1.01 * (self.block.x.shape[1] + 8) * 2.0**-24 + backend_of(best).product_roundoff(best)
-        squares = self.squares[tile]
+        squares = namespace(best).reshape(pick(self.squares, rows), (-1, best.shape[-1]))
         reach = namespace(best).minimum(widest, 9 * squares + 8 * best)
         return best + (2 * roundoff * reach + (roundoff * squares + _UNDERFLOW))
 
-    def _settle(self, centers: Array, scores: Array, limit: Array, doubts: Array, tile: slice) -> Array:
-        """For flat (replicate, row) indices in a tile, the nearest centre that scores within the limit."""
+    def _settle(self, centers: Array, scores: Array, limit: Array, doubts: Array, doubted: Array) -> Array:
+        """The nearest centre within the limit for each of the `doubted` rows, at `doubts` in `limit`."""
         xp, (_, k, d) = namespace(centers), centers.shape
         replicates, rows = doubts // scores.shape[2], doubts % scores.shape[2]
         if not on_host(centers) and doubts.shape[0] * k * d <= tile_size(centers):
             # Measuring the way to every centre takes a GPU less time than a wait for the list of candidates.
-            points = self.block.points(move_like(rows, centers) + tile.start)
+            points = self.block.points(doubted)
             return xp.argmin(sum_of_squares(pick(centers, replicates) - points[:, None, :]), axis=1)
         every_center = namespace(scores).arange(k, device=scores.device)
         own_scores = scores[replicates[:, None], every_center[None, :], rows[:, None]]
         which, center = xp.nonzero(move_like(own_scores <= limit[replicates, rows][:, None], centers))
-        pair_rows = pick(move_like(rows, centers), which) + tile.start
+        pair_rows = pick(doubted, which)
         pair_centers = pick(move_like(replicates, centers), which) * k + center
         distances = xp.full((doubts.shape[0] * k,), xp.inf, dtype=xp.float64, device=centers.device)
         flat = xp.reshape(centers, (-1, d))
@@ -166,6 +190,14 @@ class ProductSearch:
         ]
         put(distances, which * k + center, xp.concat(pairs))
         return xp.argmin(xp.reshape(distances, (-1, k)), axis=1)
+
+
+def _lines(k: int) -> int:
+    return 1 if k < _LEAST_GRID else math.isqrt(k)
+
+
+def _padded(k: int) -> int:
+    return -(-k // _lines(k)) * _lines(k)
 
 
 def _framed(points: Array, frame: Frame, like: Array) -> Array:

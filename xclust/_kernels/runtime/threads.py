@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
@@ -80,3 +80,22 @@ def run_ranges(function: Callable[[int, int], object], count: int, work: float) 
     pieces = min(count, max(threads, min(8 * threads, int(work / (8 * _WORK_PER_THREAD))), int(work / 1e9)))
     bounds = [(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
     run_tasks(lambda pair: function(*pair), bounds, threads)
+
+
+def run_problems(
+    function: Callable[[slice, int, int], object], problems: int, count: int, apart: bool, work: float
+) -> None:
+    """As `run_ranges`, with a slice of the problems first. If their rows are `apart`, threads divide them."""
+    if not apart:
+        run_ranges(partial(function, slice(None)), count, work)
+        return
+
+    def run(start: int, stop: int) -> None:
+        while start < stop:  # the rest of one problem, then whole ones, then the start of one
+            problem, first = divmod(start, count)
+            whole = 0 if first else (stop - start) // count
+            last = min(count, first + stop - start)
+            function(slice(problem, problem + max(1, whole)), first, last)
+            start += max(1, whole) * (last - first)
+
+    run_ranges(run, problems * count, work)

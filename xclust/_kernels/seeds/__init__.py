@@ -1,7 +1,7 @@
 """Greedy k-means++ on a sample: `choose(sample, uniforms, rounds)`.
 
 It takes (replicates, k, trials) host `uniforms`. It returns, on the host, the (replicates, k) chosen rows and
-the weighted cost that the first replicate leaves. On a `Lattice`, every path returns the same.
+the weighted cost that each replicate leaves. On a `Lattice`, every path returns the same.
 """
 
 from typing import Any

@@ -17,7 +17,7 @@ from xclust._data.residency import TRIAL_ROWS
 from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.runtime.launch import Stride, ceil_div, kernel
 from xclust._kernels.seeds import portable
-from xclust._kernels.seeds.lattice import FARTHEST, MOST_CANDIDATES, Lattice, Round, in_groups
+from xclust._kernels.seeds.lattice import FARTHEST, MOST_CANDIDATES, Choice, Lattice, Round, in_groups
 
 _DEPTH = 32
 _SLOTS, _NEVER = constexpr(MOST_CANDIDATES), constexpr(1 << 62)
@@ -30,10 +30,15 @@ def measure_candidates(
     each: tensor, closest: tensor, distances: tensor, costs: tensor, pooled: tensor,
     ROWS: constexpr, CANDIDATES: constexpr, DEPTH: constexpr,
 ) -> None:  # fmt: skip
-    """From `count` candidates, `each` for a replicate, to the rows; for a pool, also the cost left."""
+    """From a problem's `count` candidates, `each` for a replicate, to its rows; for a pool, the cost left."""
     groups = tl.cdiv(count, CANDIDATES)
-    slots = tl.program_id(0) % groups * CANDIDATES + tl.arange(0, CANDIDATES)
-    rows = tl.program_id(0) // groups * ROWS + tl.arange(0, ROWS)
+    programs = groups * tl.cdiv(m, ROWS)
+    problem, program = (tl.program_id(0) // programs).to(tl.int64), tl.program_id(0) % programs
+    codes, squares, weights = codes + problem * m * width, squares + problem * m, weights + problem * m
+    drawn, costs = drawn + problem * count, costs + problem * count
+    closest, distances = closest + problem * m, distances + problem * count * m
+    slots = program % groups * CANDIDATES + tl.arange(0, CANDIDATES)
+    rows = program // groups * ROWS + tl.arange(0, ROWS)
     chosen, inside = tl.load(drawn + slots, slots < count, 0), (slots < count)[:, None] & (rows < m)[None, :]
     left = codes + chosen.to(tl.int64)[:, None] * width + tl.arange(0, DEPTH)[None, :]
     right = codes + tl.minimum(rows, m - 1).to(tl.int64)[None, :] * width + tl.arange(0, DEPTH)[:, None]
@@ -95,8 +100,8 @@ def _draw(
     i32="weights drawn next_drawn closest distances chosen", i64="costs next_costs running", fp64="uniforms"
 )
 def take_and_draw(
-    weights: tensor, m: tensor, closest: tensor, distances: tensor, running: tensor, chosen: tensor,
-    k: tensor, uniforms: tensor, stride: tensor,
+    weights: tensor, problems: tensor, m: tensor, closest: tensor, distances: tensor, running: tensor,
+    chosen: tensor, k: tensor, uniforms: tensor, stride: tensor,
     drawn: tensor, costs: tensor, next_drawn: tensor, next_costs: tensor,
     first: tensor, count: tensor, trials: tensor, finalists: tensor, next_count: tensor, next_trials: tensor,
     ROWS: constexpr,
@@ -105,6 +110,7 @@ def take_and_draw(
     replicate, slots = tl.program_id(0).to(tl.int64), tl.arange(0, _SLOTS)
     own = replicate * count * trials
     closest += replicate * m
+    weights += replicate % problems * m
     ranks = slots
     if finalists != 0:
         ranks = _ranks(costs + own, count * trials)
@@ -133,72 +139,78 @@ def row_tile(m: int) -> dict[str, int]:
 
 
 class _Halves:
-    """A lattice in float16."""
+    """Each problem's lattice in float16. Replicates share one."""
 
     def __init__(self, lattice: Lattice, tile: dict[str, int]) -> None:
-        (m, d), self.tile = lattice.codes.shape, tile
-        self.codes = lattice.codes.new_zeros((m, ceil_div(d, _DEPTH) * _DEPTH), dtype=torch.float16)
-        self.codes[:, :d] = lattice.codes
-        parts = (lattice.codes[rows].int().square_() for rows in tiles(m, d, self.codes))
+        codes, self.tile = lattice.codes.flatten(0, -2), tile
+        n, d = codes.shape
+        self.codes = codes.new_zeros((n, ceil_div(d, _DEPTH) * _DEPTH), dtype=torch.float16)
+        self.codes[:, :d] = codes
+        parts = (codes[rows].int().square_() for rows in tiles(n, d, self.codes))
         self.squares = torch.cat([part.sum(dim=1, dtype=torch.int32) for part in parts])
-        self.weights = move_like(lattice.weights.astype(np.int32), self.codes)
+        self.weights = move_like(np.atleast_2d(lattice.weights).astype(np.int32), self.codes)
 
-    def choose(self, rounds: list[Round], uniforms: np.ndarray) -> tuple[np.ndarray, float]:
-        (m, width), (replicates, k, stride), new = self.codes.shape, uniforms.shape, self.squares.new_empty
+    def choose(self, rounds: list[Round], uniforms: np.ndarray) -> Choice:
+        (problems, m), (replicates, k, stride), new = (
+            self.weights.shape,
+            uniforms.shape,
+            self.squares.new_empty,
+        )
+        rows = self.codes, Stride(self.codes.shape[1]), self.squares, self.weights, m
         most = replicates * max(each.candidates for each in rounds)
         closest, distances, chosen = (
             self.squares.new_full((replicates, m), FARTHEST),
             new((most, m)),
             new((replicates, k)),
         )
-        state = self.weights, m, closest, distances, new((replicates, m), dtype=torch.int64), chosen, k
+        state = (
+            self.weights,
+            problems,
+            m,
+            closest,
+            distances,
+            new((replicates, m), dtype=torch.int64),
+            chosen,
+            k,
+        )
         draws = move_like(uniforms, self.codes), stride
         # Rounds differ in size, so one replicate's next candidates would land on another's present ones.
         now, then = ((new(most), new(most, dtype=torch.int64)) for _ in range(2))
         for each, following in pairwise([Round(0, 0, 1), *rounds, Round(k, 0, 1)]):
-            if count := replicates * each.candidates:
+            if count := replicates // problems * each.candidates:
                 measure_candidates(
-                    (ceil_div(count, 64) * ceil_div(m, 64),),
-                    *(
-                        self.codes,
-                        Stride(width),
-                        self.squares,
-                        self.weights,
-                        m,
-                        now[0],
-                        count,
-                        each.candidates,
-                    ),
-                    *(closest, distances, now[1], each.finalists),
+                    (problems * ceil_div(count, 64) * ceil_div(m, 64),),
+                    *(*rows, now[0], count, each.candidates, closest, distances, now[1], each.finalists),
                     **{"ROWS": 64, "CANDIDATES": 64, "DEPTH": _DEPTH},
                 )
             take_and_draw((replicates,), *state, *draws, *now, *then, *each, *following[1:3], **self.tile)
             now, then = then, now
-        found = to_host(torch.cat([chosen.view(-1), (closest[0].long() * self.weights).sum()[None]]))
-        return found[:-1].reshape(replicates, k), float(found[-1])
+        found = to_host(torch.cat([chosen, (closest.long() * self.weights).sum(1, keepdim=True)], 1))
+        return found[:, :-1], found[:, -1].astype(np.float64)
 
 
-def _choose(
-    lattice: Lattice, uniforms: np.ndarray, rounds: list[Round], tile: dict[str, int]
-) -> tuple[np.ndarray, float]:
+def _choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round], tile: dict[str, int]) -> Choice:
     return in_groups(
-        partial(_Halves(lattice, tile).choose, rounds), uniforms, rounds, len(lattice.weights), lattice.codes
+        partial(_Halves(lattice, tile).choose, rounds),
+        uniforms,
+        rounds,
+        lattice.weights.shape[-1],
+        lattice.codes,
     )
 
 
-def choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round]) -> tuple[np.ndarray, float]:
-    tile = row_tile(len(lattice.weights))
+def choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round]) -> Choice:
+    tile = row_tile(lattice.weights.shape[-1])
 
     def trial() -> None:
-        job = (
-            Lattice(*(part[:TRIAL_ROWS] for part in lattice)),
-            np.random.default_rng(0).random((2, 4, 3)),
-            _TRIAL_ROUNDS,
-        )
+        batch = lattice.weights.ndim == 2
+        first = (slice(2), slice(TRIAL_ROWS)) if batch else slice(TRIAL_ROWS)
+        head = Lattice(*(part[first] for part in lattice))
+        job = head, np.random.default_rng(0).random((len(head.weights) if batch else 2, 4, 3)), _TRIAL_ROUNDS
         (found, cost), (expected, expected_cost) = _choose(*job, tile), portable.choose(*job)
         require_agreement(
-            "measure_candidates, take_and_draw", (found == expected).all() and cost == expected_cost
+            "measure_candidates, take_and_draw", (found == expected).all() and (cost == expected_cost).all()
         )
 
-    works = passes_first_use(("seeds", lattice.codes.get_device(), tile["ROWS"]), trial)
+    works = passes_first_use(("seeds", lattice.codes.get_device(), lattice.codes.ndim, tile["ROWS"]), trial)
     return _choose(lattice, uniforms, rounds, tile) if works else portable.choose(lattice, uniforms, rounds)

@@ -11,13 +11,14 @@ from xclust._backends import Array, chunks, namespace, tile_size
 # distances, at most `FARTHEST`, in float32. With weights that total about 2**28, costs stay exact in float64.
 LONGEST, FARTHEST, TOTAL_WEIGHT = 2048, 1 << 24, 1 << 28
 MOST_CANDIDATES = 128  # in one round
+Choice = tuple[np.ndarray, np.ndarray]  # what `choose` returns
 
 
 class Lattice(NamedTuple):
     """Rows rounded to whole numbers, with whole weights. A coarse distance is enough to choose a start."""
 
-    codes: Array  # (m, d) integers
-    weights: np.ndarray
+    codes: Array  # (m, d) integers; for a batch, (replicates, m, d), and no more than `fitting` allows
+    weights: np.ndarray  # (m,) or (replicates, m)
 
 
 class Round(NamedTuple):
@@ -43,15 +44,15 @@ class Round(NamedTuple):
         return namespace(part).reshape(part, (part.shape[0], -1))
 
 
+def fitting(rounds: list[Round], rows: int, like: Array) -> int:
+    """For how many replicates at a time the candidates' distances fit in scratch."""
+    return max(1, 4 * tile_size(like) // (rows * max(each.candidates for each in rounds)))
+
+
 def in_groups(
-    choose: Callable[[np.ndarray], tuple[np.ndarray, float]],
-    uniforms: np.ndarray,
-    rounds: list[Round],
-    rows: int,
-    like: Array,
-) -> tuple[np.ndarray, float]:
-    """`choose` for as many replicates at a time as their candidates' distances fit in scratch."""
-    fitting = 4 * tile_size(like) // (rows * max(each.candidates for each in rounds))
-    # A group's chances are added up in one int64 vector, at up to 2**53 for each replicate.
-    found = [choose(uniforms[group]) for group in chunks(len(uniforms), min(512, max(1, fitting)))]
-    return np.concatenate([chosen for chosen, _ in found]), found[0][1]
+    choose: Callable[[np.ndarray], Choice], uniforms: np.ndarray, rounds: list[Round], rows: int, like: Array
+) -> Choice:
+    """`choose` for that many at a time."""
+    found = [choose(uniforms[group]) for group in chunks(len(uniforms), fitting(rounds, rows, like))]
+    chosen, costs = map(np.concatenate, zip(*found, strict=True))
+    return chosen, costs

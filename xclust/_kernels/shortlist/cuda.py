@@ -131,7 +131,7 @@ class Screened:
         encode_centers(
             (ceil_div(padded_k, tile["ROWS"]),),
             *(self.centers, Stride(d), k, padded_k, first, self.frame.origin, frame_exponent(self.frame)),
-            *(*halves, width, first.int()),
+            *(*halves, width, first.int(), 1),
             **tile,
         )
         return halves

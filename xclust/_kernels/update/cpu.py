@@ -9,7 +9,14 @@ import numpy as np
 
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.costs.cpu import Points, ordered_sum_of, point_entry, points_of, shift_and_factor
+from xclust._kernels.costs.cpu import (
+    Points,
+    ordered_sum_of,
+    point_entry,
+    points_from,
+    points_of,
+    shift_and_factor,
+)
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.cache import exact_kernel, lean_kernel, mark_compiled
 from xclust._kernels.runtime.lanes import LANES
@@ -75,8 +82,8 @@ def _list_moved(
 
 @exact_kernel
 def move_rows(
-    points: Points, grid: tuple[float, float, float], new: np.ndarray, old: np.ndarray, sums: np.ndarray,
-    moved: np.ndarray, terms: np.ndarray, replicates: np.ndarray,
+    all_points: Points, stride: int, grid: tuple[float, float, float], new: np.ndarray, old: np.ndarray,
+    sums: np.ndarray, moved: np.ndarray, terms: np.ndarray, replicates: np.ndarray,
     rows: tuple[int, int], clusters: tuple[int, int],
 ) -> None:  # fmt: skip
     """Update a range of clusters from a range of rows. `moved` is scratch; `terms` has a sink and scratch.
@@ -87,6 +94,7 @@ def move_rows(
     for start in range(rows[0], rows[1], len(moved)):
         stop = min(start + len(moved), rows[1])
         for replicate in replicates:
+            points = points_from(all_points, replicate * stride)
             joined, left, own = new[replicate], old[replicate], sums[replicate]
             for position in range(_list_moved(points, joined, left, start, stop, moved)):
                 row = moved[position]
@@ -144,7 +152,8 @@ class StripedSums(FloatSums):
         return 2.0**self.grid.bits, 2.0**self.grid.exponent, 2.0**self.grid.top
 
     def move(self, block: Block, labels: Assignment, active: Active) -> None:
-        points, (n, d), (replicates, k, *shape) = points_of(block), block.x.shape, self.sums.shape
+        points, n, d = points_of(block), block.length, block.x.shape[1]
+        replicates, k, *shape = self.sums.shape
         threads = thread_count(len(active) * n * (0.5 + (1 if self._first_pass else 0.05) * (d + 20)))
         # Threads divide the replicates, or else the rows, each stripe with sums of its own, or else the
         # clusters.
@@ -166,6 +175,7 @@ class StripedSums(FloatSums):
             )
             move_rows(
                 points,
+                block.stride,
                 self._powers,
                 labels.current,
                 labels.previous,

@@ -59,7 +59,8 @@ def _limb(values: tensor, limb: tensor, bits: tensor, SEVERAL: constexpr) -> ten
 @kernel(numbers="x", fp64="shift factor weights", i32="heads next_heads links", i64="active sums")
 def add_lists(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, weights: tensor, k: tensor,
-    active: tensor, replicates: tensor, heads: tensor, next_heads: tensor, links: tensor, stripes: tensor,
+    active: tensor, replicates: tensor, stride: tensor,
+    heads: tensor, next_heads: tensor, links: tensor, stripes: tensor,
     sums: tensor, limbs: tensor, bits: tensor, exponent: tensor, top: tensor,
     LISTS: constexpr, SPAN: constexpr, SEVERAL: constexpr,
 ) -> None:  # fmt: skip
@@ -75,11 +76,11 @@ def add_lists(
     if span == 0:
         tl.store(next_heads + lists, -1)
     if tl.max(entries) >= 0:
-        columns = span * SPAN + tl.arange(0, SPAN)
+        columns, replicate = span * SPAN + tl.arange(0, SPAN), tl.load(active + position)
         total = tl.zeros((LISTS, SPAN), tl.int64)
         weight, count = tl.zeros((LISTS,), tl.int64), tl.zeros((LISTS,), tl.int32)
         while tl.max(entries) >= 0:
-            rows = entries >> 1
+            rows = tl.where(entries >= 0, (entries >> 1) + (replicate * stride).to(tl.int32), -1)
             signs = tl.where(rows >= 0, 1 - 2 * (entries & 1), 0)
             entries = tl.load(links + 2 * position * n + entries, rows >= 0, -1)
             scales = signs.to(tl.float64)
@@ -93,7 +94,7 @@ def add_lists(
             total += _limb(points * (signs.to(tl.float64) * two_to(exponent))[:, None], limb, bits, SEVERAL)
         if weights is None:
             weight = tl.where(limb == 0, count.to(tl.int64) << (exponent + top).to(tl.int64), 0)
-        sums += ((tl.load(active + position) * k + cluster) * limbs + limb) * (d + 2)
+        sums += ((replicate * k + cluster) * limbs + limb) * (d + 2)
         change = tl.sum(total, 0)
         tl.atomic_add(sums + columns, change, (columns < d) & (change != 0), sem="relaxed")
         if span == 0:
@@ -176,7 +177,7 @@ class FixedPointSums:
         self.links = self.sums.new_empty(2 * replicates * n, dtype=torch.int32)
 
     def move(self, block: Block, labels: Assignment, active: Active) -> None:
-        (n, d), k, count = block.x.shape, self.shifts.shape[1], len(active)
+        n, d, k, count = block.length, block.x.shape[1], self.shifts.shape[1], len(active)
         if not self.heads:
             self._make_room(n)
         link_moves(
@@ -188,7 +189,7 @@ class FixedPointSums:
         )
         add_lists(
             (self.stripes * count * k * ceil_div(d, self.tile["SPAN"]), self.limbs),
-            *(*point_arguments(block), block.weights, k, active.device, count),
+            *(*point_arguments(block), block.weights, k, active.device, count, block.stride),
             *(*self.heads, self.links, self.stripes, self.sums, *self.format),
             SEVERAL=self.limbs > 1,
             **self.tile,

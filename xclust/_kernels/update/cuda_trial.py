@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from xclust._data.block import Block
+from xclust._data.residency import TRIAL_ROWS
 from xclust._data.segments import Active
 from xclust._kernels.costs.cuda import TRIAL_REPLICATES, binary_kind
 from xclust._kernels.dispatch import passes_first_use, require_agreement
@@ -20,11 +21,10 @@ def sums_work(block: Block, centers: torch.Tensor, precision: Precision, rule: R
 def _try_sums(block: Block, centers: torch.Tensor, precision: Precision, rule: Rule) -> None:
     """Deal the rows out to a few clusters, then move half of them."""
     centers = centers[:TRIAL_REPLICATES, :7].clone(memory_format=torch.contiguous_format)
-    active, labels = (
-        Active(np.arange(len(centers)), centers),
-        Assignment.blank(centers, len(centers), len(block.x)),
-    )
-    rows = torch.arange(len(block.x), device=centers.device)
+    active = Active(np.arange(len(centers)), centers)
+    block = block.head(TRIAL_ROWS, active)
+    labels = Assignment.blank(centers, len(centers), block.length)
+    rows = torch.arange(block.length, device=centers.device)
     fused, dealt = FixedPointSums(centers, precision, rule), rows + active.device[:, None]
     found = centers.clone()
     for turn in (dealt, dealt + rows % 2):

@@ -33,8 +33,13 @@ class FloatSums:
     def move(self, block: Block, labels: Assignment, active: Active) -> None:
         xp, (_, k, limbs, width), n = namespace(self.sums), self.sums.shape, block.x.shape[0]
         new, old, sums = (active.of(array) for array in (labels.current, labels.previous, self.sums))
-        # Finding the rows that moved costs a CPU a few calls, and a GPU a wait.
-        if n * (k * len(active) + limbs * width) <= (TINY // width if on_host(sums) else tile_size(sums)):
+        if block.segments:
+            for group, tile, rows in block.pieces(active, tile_size(sums) // max(limbs * width, k)):
+                terms = xp.reshape(self._terms(block, rows), (group.stop - group.start, -1, limbs * width))
+                gains = _signs(new[group, tile], old[group, tile], k) @ terms
+                sums[group, ...] += xp.reshape(gains, (-1, k, limbs, width))
+        elif n * (k * len(active) + limbs * width) <= (TINY // width if on_host(sums) else tile_size(sums)):
+            # Finding the rows that moved costs a CPU a few calls, and a GPU a wait.
             if self._all_terms[0] is not block:
                 self._all_terms = block, self._terms(block, slice(0, n))
             sums += xp.reshape(_change_by_product(self._all_terms[1], new, old, k), sums.shape)
@@ -99,7 +104,12 @@ def _change_by_label(terms: Array, new: Array, old: Array, k: int) -> Array:
 
 def _change_by_product(terms: Array, new: Array, old: Array, k: int) -> Array:
     """The same, by one product in which all replicates share the rows."""
-    xp = namespace(terms)
+    return namespace(terms).reshape(_signs(new, old, k), (-1, terms.shape[0])) @ terms
+
+
+def _signs(new: Array, old: Array, k: int) -> Array:
+    """(replicates, k, rows): 1 where a row joins a cluster, and -1 where it leaves one."""
+    xp = namespace(new)
     every = xp.arange(k, dtype=new.dtype, device=new.device)[:, None]
     signs = xp.astype(new[:, None, :] == every, xp.int8) - xp.astype(old[:, None, :] == every, xp.int8)
-    return xp.reshape(xp.astype(signs, xp.float64), (-1, terms.shape[0])) @ terms
+    return xp.astype(signs, xp.float64)
