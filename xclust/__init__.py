@@ -7,6 +7,8 @@ import typing as _typing
 from xclust import metrics
 from xclust._backends.dynamo import keep_eager as _keep_eager
 from xclust._kernels.dispatch import show_config, use_kernels
+from xclust._kmeans.batch.fit import kmeans_batch
+from xclust._kmeans.batch.result import KMeansBatch
 from xclust._kmeans.estimator import KMeans
 from xclust._kmeans.fit import kmeans
 from xclust._kmeans.result import KMeansResult, KMeansState
@@ -19,12 +21,14 @@ from xclust.metrics._solvers.munkres import munkres
 __all__ = [
     "Contingency",
     "KMeans",
+    "KMeansBatch",
     "KMeansResult",
     "KMeansState",
     "Matching",
     "contingency",
     "evaluate",
     "kmeans",
+    "kmeans_batch",
     "match_labels",
     "metrics",
     "munkres",

@@ -14,7 +14,7 @@ from xclust._backends.parts import Parts, Stored, is_read_by_slices, is_stored
 from xclust._backends.sparse import SparseRows, canonical, dense_like
 
 RowName = Callable[[int], str]  # how a message refers to a row
-_FLUSHING_MATTERS = 1e-30  # beside anything larger, a subnormal is lost in float32's own rounding
+FLUSHING_MATTERS = 1e-30  # beside anything larger, a subnormal is lost in float32's own rounding
 
 
 def check_numbers(value: Any, name: str) -> Array:
@@ -131,10 +131,10 @@ def check_finite(matrix: Array, name: str = "x", row_name: RowName = "row {}".fo
 
 def check_not_flushed(matrix: Array, largest: float, name: str = "x") -> None:
     """Raise if CuPy would read values as zero that matter beside `largest`, the greatest magnitude."""
-    if largest < _FLUSHING_MATTERS and backend_of(matrix).has_flushed_values(matrix):
+    if largest < FLUSHING_MATTERS and backend_of(matrix).has_flushed_values(matrix):
         raise ValueError(
             f"{name} has float32 values below 1.2e-38, which CuPy reads as zero, and none above "
-            f"{_FLUSHING_MATTERS:g}; scale it up before it becomes a CuPy array"
+            f"{FLUSHING_MATTERS:g}; scale it up before it becomes a CuPy array"
         )
 
 

@@ -87,6 +87,20 @@ def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launc
     assert log.total("wait") <= 6
 
 
+def test_a_larger_batch_takes_no_more_launches_or_waits(backend, fused, counted):
+    x = np.stack([mixture(24, 5, 1, seed) for seed in range(4)])
+    mask = np.arange(24) < np.array([24, 20, 2, 0])[:, None]  # the last two take the ways for few rows
+
+    def count(copies):
+        rows, real = backend.asarray(np.tile(x, (copies, 1, 1))), np.tile(mask, (copies, 1))
+        with pytest.warns(UserWarning, match="empty clusters"):
+            log = counted(lambda: xclust.kmeans_batch(rows, 4, mask=real, max_iter=2, tol=0, random_state=0))
+        assert "screen" in {event.name for event in log}
+        return log.total("launch"), log.total("wait")
+
+    assert count(1) == count(16)
+
+
 def test_the_scores(backend, counted):
     rng = np.random.default_rng(0)
     true, pred, x = map(backend.asarray, (*rng.integers(10, size=(2, 2000)), mixture(2000, 16, 1)))

@@ -118,7 +118,7 @@ def test_many_small_calls_get_the_kernels(monkeypatch):
     from xclust._kernels import dispatch
 
     x, cached, patience = mixture(60, 3, 2), False, dispatch.Patience()
-    monkeypatch.setattr("xclust._kmeans.rows._patience", defaultdict(lambda: patience))
+    monkeypatch.setattr("xclust._kmeans.paths._patience", defaultdict(lambda: patience))
     monkeypatch.setattr("xclust._kernels.runtime.cache.is_compiled", lambda job: cached)
 
     def path():

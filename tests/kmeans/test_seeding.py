@@ -68,7 +68,7 @@ def test_a_sample_keeps_the_weight_of_each_part_of_the_data():
     rng = np.random.default_rng(0)
     weights, importance = rng.random(50_000), rng.random(50_000) + np.linspace(0.2, 3, 50_000)
     with open_rows(np.ones((50_000, 1)), distance_named("euclidean"), effort=1) as rows:
-        sampled = seeding._sample(rows, weights, importance, 10_000, rng)
+        sampled = seeding._sample(rows.shards, weights, importance, 10_000, rng)
     assert np.count_nonzero(sampled) <= 10_000
     np.testing.assert_allclose(sampled.reshape(2, -1).sum(1), weights.reshape(2, -1).sum(1), rtol=0.03)
 

@@ -27,10 +27,10 @@ from xclust._kernels.state import TINY
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.distances import distance_named
+from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of
 from xclust._kmeans.prepared import shortlist_for
 from xclust._kmeans.rows import Rows, column_sizes, open_rows
 
-_PASSES_IN_A_FIT = 20  # efforts are reckoned for a fit, and these methods make one pass
 _FEW_ROWS = 3  # a CPU measures the way from these to every centre sooner than it compares the prepared copy
 _SPARSE_PAIRS = 1 << 22  # at once: with fewer, the centres are made ready more often
 _SURELY_SOUND = 1e200  # a sum of costs below this has no centre in it that is too large, or not finite
@@ -52,7 +52,7 @@ class Codebook(NamedTuple):
 
     def _rows(self, x: Array, device: Any, search: str | None = None) -> AbstractContextManager[Rows]:
         k, d = self._shape(x)
-        effort = (k + 8) * (d + 64) / _PASSES_IN_A_FIT
+        effort = effort_of(k, d) / PASSES_IN_A_FIT
         distance = distance_named(self.metric)
         return open_rows(x, distance, effort=effort, centers=(1, k), device=device, search=search)
 

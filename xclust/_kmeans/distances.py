@@ -16,7 +16,7 @@ from xclust._backends import (
     tiles,
     to_float64,
 )
-from xclust._checks import check_choice, first_true
+from xclust._checks import RowName, check_choice, first_true
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs import costs_on, sparse
@@ -45,14 +45,14 @@ class Distance:
         """The distance that a primitive's cost of 1 stands for, with `d` columns."""
         return {Rule.MEAN: 1.0, Rule.UNIT_MEAN: 0.5, Rule.MAJORITY: 1 / d}[self.rule]
 
-    def read(self, x: Array, path: Path, name: str, first_row: int = 0) -> Block:
+    def read(self, x: Array, path: Path, name: str, row_name: RowName = "row {}".format) -> Block:
         """The finite rows `x` as points. Raises for a row that has no place under this distance."""
         xp, block = namespace(x), Block(x)
 
         def refuse(bad: Array, offset: int, fault: str, mend: str) -> None:
             if namespace(bad).any(bad):
-                row = first_row + offset + first_true(bad)
-                raise ValueError(f"row {row} of {name} {fault}, so it has no {self.name} distance; {mend}")
+                row = row_name(offset + first_true(bad))
+                raise ValueError(f"{row} of {name} {fault}, so it has no {self.name} distance; {mend}")
 
         if self.rule == Rule.MAJORITY:
             for tile in tiles(x.shape[0], x.shape[1], x):

@@ -51,8 +51,9 @@ def kmeans(
     n_clusters : int
     n_init : int
         Replicates, advanced together. The one with the least inertia is returned.
-    init : {"k-means++", "random"} or array of shape (k, d) or (replicates, k, d)
-        "random" draws distinct rows. An array sets the number of replicates itself.
+    init : {"k-means++", "random", "tree"} or array of shape (k, d) or (replicates, k, d)
+        "random" draws distinct rows. "tree", for thousands of clusters, finds about √k and divides each; use
+        it with `n_init=1` and a small `max_iter`. An array sets the number of replicates itself.
     metric : {"euclidean", "cosine", "correlation", "cityblock", "hamming"}
         Also "l2" for "euclidean", and "l1" or "manhattan" for "cityblock".
     max_iter : int

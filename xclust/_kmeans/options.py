@@ -10,13 +10,14 @@ import numpy as np
 
 from xclust._backends import Array, guest, namespace, to_float64
 from xclust._backends.generators import check_random_state
+from xclust._backends.sparse import SparseRows
 from xclust._checks import check_choice, check_count, check_dense, check_numbers, first_true
 from xclust._kmeans.distances import Distance, distance_named
+from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of
 from xclust._kmeans.result import KMeansState
 from xclust._shards import Shards
 
 _RUNS_IN_A_REFINEMENT = 8
-_PASSES_IN_A_FIT = 20
 
 
 @dataclass(frozen=True)
@@ -38,20 +39,20 @@ class Options:
     def effort(self, k: int, d: int) -> float:
         """Roughly the operations for each row in one iteration."""
         runs = self.replicates + _RUNS_IN_A_REFINEMENT * self.refine
-        return runs * (k + 8) * (d + 64)
+        return runs * effort_of(k, d)
 
     def share_of_work(self, n: int, shards: Shards) -> float:
         """The part of `effort` that is left by training on a sample, where this rank has `n` rows."""
         if self.train_size is None:
             return 1.0
         sampled = self.train_size / max(1, sum(shards.gather(n)))
-        return min(1.0, sampled + 1 / (_PASSES_IN_A_FIT * self.replicates))
+        return min(1.0, sampled + 1 / (PASSES_IN_A_FIT * self.replicates))
 
     @property
     def kernels(self) -> tuple[str, ...]:
         """What the fit needs besides a search."""
-        seeded = isinstance(self.init, str) and self.init != "random"
-        return ("sums",) * (self.max_iter > 0) + ("seeds",) * seeded
+        method = self.init if isinstance(self.init, str) else None
+        return ("sums",) * (self.max_iter > 0 or method == "tree") + ("seeds",) * (method == "k-means++")
 
     def check_against(self, ks: list[int], shards: Shards) -> None:
         """Raise for what does not suit these numbers of clusters, or several ranks."""
@@ -100,14 +101,13 @@ def check_options(
 ) -> Options:
     """The keywords of `kmeans` as `Options`, for the matrix `x`."""
     if isinstance(init, str):
-        init, replicates = check_choice(init, "init", ("k-means++", "random")), check_count(n_init, "n_init")
+        init, replicates = (
+            check_choice(init, "init", ("k-means++", "random", "tree")),
+            check_count(n_init, "n_init"),
+        )
     else:
         init = _check_starts(init, x.shape[1])
         replicates = init.shape[0]
-    if isinstance(tol, bool) or not isinstance(tol, Real):
-        raise TypeError(f"tol must be a number, not {tol!r}")
-    if not 0 <= float(tol) < math.inf:
-        raise ValueError(f"tol must be finite and at least 0, not {tol}")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of one argument or None, not {callback!r}")
     for name, flag in (("refine", refine), ("progress", progress)):
@@ -116,12 +116,16 @@ def check_options(
     max_iter = check_count(max_iter, "max_iter", least=0)
     if refine and not max_iter:
         raise ValueError("refine=True does not work with max_iter=0, since it iterates; leave one out")
+    distance = distance_named(metric)
+    if isinstance(init, str) and init == "tree" and (isinstance(x, SparseRows) or not distance.has_sums):
+        other = "sparse x" if distance.has_sums else f"metric={distance.name!r}"
+        raise ValueError(f"init='tree' does not work with {other}; use 'k-means++' or 'random'")
     return Options(
         replicates=replicates,
         init=init,
-        distance=distance_named(metric),
+        distance=distance,
         max_iter=max_iter,
-        tol=float(tol),
+        tol=check_tol(tol),
         weights=check_weights(sample_weight, x.shape[0]),
         random_state=check_random_state(random_state),
         train_size=None if train_size is None else check_count(train_size, "train_size"),
@@ -131,9 +135,17 @@ def check_options(
     )
 
 
+def check_tol(tol: Any) -> float:
+    if isinstance(tol, bool) or not isinstance(tol, Real):
+        raise TypeError(f"tol must be a number, not {tol!r}")
+    if not 0 <= float(tol) < math.inf:
+        raise ValueError(f"tol must be finite and at least 0, not {tol}")
+    return float(tol)
+
+
 def _check_starts(init: Any, d: int) -> Array:
     if init is None or callable(init):
-        raise TypeError(f"init must be 'k-means++', 'random' or an array of centres, not {init!r}")
+        raise TypeError(f"init must be 'k-means++', 'random', 'tree' or an array of centres, not {init!r}")
     starts = check_dense(init, "init")
     if starts.ndim not in (2, 3) or starts.shape[-1] != d or 0 in starts.shape:
         raise ValueError(

@@ -31,7 +31,7 @@ class Repair:
         """
         run, rows = self.run, self.run.rows
         labels = [Assignment(own.previous, None, False) for own in run.labels] if relabelled else run.labels
-        chosen = []
+        chosen: list[np.ndarray] = []
         for group in chunks(len(replicates), max(1, _MOST_COSTS // rows.total_rows)):
             costs = to_host(Run(rows, run.centers, labels).costs(Active(replicates[group], run.centers)))
             chosen += map(self._choose, replicates[group], costs, _SPARE * empty[group].sum(axis=1))

@@ -1,9 +1,8 @@
 """The data as k-means sees it: weighted points in blocks, and totals over the ranks that share them."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from xclust._backends import (
     Array,
+    DType,
     extremes,
     guest,
     move_like,
@@ -32,13 +32,13 @@ from xclust._data.sparse import SparseSource, sparse_points
 from xclust._data.transfer import array_on
 from xclust._kernels.costs import costs_on
 from xclust._kernels.counts.portable import total_by_index
-from xclust._kernels.dispatch import SPARSE_PATHS, Path, Patience, Size, choose_path, use_kernels, workspace
+from xclust._kernels.dispatch import SPARSE_PATHS, Path, workspace
 from xclust._kernels.state import Rule, search_job
 from xclust._kmeans.distances import Distance
+from xclust._kmeans.paths import on_path
 from xclust._shards import Shards
 
-_LARGEST = 1e130  # sums of squares of anything larger, or of nothing larger than its inverse, leave float64
-_patience: defaultdict[tuple[str, ...], Patience] = defaultdict(Patience)
+LARGEST = 1e130  # sums of squares of anything larger, or of nothing larger than its inverse, leave float64
 
 
 @contextmanager
@@ -82,13 +82,7 @@ def open_rows(
     if sparse := isinstance(x, SparseRows) and on_host(target) and shards.group is None:
         n, d = x.shape  # a stored value costs as much as 4 dense ones, and a centre's entry as much as 10
         work, jobs = work * ((4 * x.matrix.nnz + 10 * d) / n + 64) / (d + 64), ("sparse",)
-    # Tiny is done sooner than numba loads, and large takes the portable path about as long as it compiles.
-    size: Size = "tiny" if work < 2e6 else "medium" if work < 1.5e9 else "large"
-    with nullcontext() if distance.has_sums else use_kernels("portable"):
-        path = choose_path(target, _patience[jobs].promoted(size), *jobs)
-    if len(set(shards.gather(path))) > 1:
-        path = "portable"  # the paths keep their sums in different forms
-    with workspace(target, path) as view, _patience[jobs].counting(path == "portable" and distance.has_sums):
+    with on_path(target, work, jobs, distance, shards) as (view, path):
         source, path = (
             (SparseSource(x), SPARSE_PATHS[path]) if sparse else (_source(x, target, view, path), path)
         )
@@ -119,8 +113,8 @@ def column_sizes(matrix: Array, name: str, row_name: RowName = "row {}".format) 
         sizes = np.abs(to_host(extremes(matrix)).astype(np.float64)).max(axis=0)
     if not math.isfinite(largest := sizes.max()):
         check_finite(matrix, name, row_name)
-    if largest > _LARGEST:
-        raise ValueError(f"{name} has values beyond {_LARGEST:g}, whose squares overflow; scale it down")
+    if largest > LARGEST:
+        raise ValueError(f"{name} has values beyond {LARGEST:g}, whose squares overflow; scale it down")
     return sizes
 
 
@@ -155,8 +149,8 @@ class Rows:
             blocks.load(self._prepare)
         self.columns = reduce(np.maximum, shards.gather(self.columns))  # `column_sizes` over all ranks
         largest = float(self.columns.max())
-        if 0 < largest < 1 / _LARGEST:
-            raise ValueError(f"x has no value above {1 / _LARGEST:g}, so its squares vanish; scale it up")
+        if 0 < largest < 1 / LARGEST:
+            raise ValueError(f"x has no value above {1 / LARGEST:g}, so its squares vanish; scale it up")
         self.largest = 1.0 if distance.rule == Rule.UNIT_MEAN else largest or 1.0  # entry of any point
 
     def _prepare(self, x: Array, piece: slice) -> Block:
@@ -166,7 +160,7 @@ class Rows:
         sizes = column_sizes(x, "x", row_name)
         check_not_flushed(x, sizes.max())
         self.columns = np.maximum(self.columns, sizes)
-        block = self.distance.read(x, self.path, "x", piece.start)
+        block = self.distance.read(x, self.path, "x", row_name)
         return replace(block, weights=None if self.weights is None else self.weights[piece])
 
     def _weigh(self, weights: Array) -> None:
@@ -236,14 +230,15 @@ class Rows:
             start += points.shape[0]
         return self.shards.total(found)
 
-    def fetch(self, indices: np.ndarray) -> Array:
+    def fetch(self, indices: np.ndarray, dtype: DType = None) -> Array:
         """The points at `indices`, of any shape and order, that count rows across all ranks."""
         if self.sparse:
             (block,) = self.blocks
             return sparse_points(block, indices.ravel()).toarray().reshape(*indices.shape, self.d)
         distinct, places = np.unique(indices, return_inverse=True)
         own = distinct[(distinct >= self.first) & (distinct < self.first + self.n)] - self.first
-        return self.xp.reshape(pick(self.collect(own), places.ravel()), (*indices.shape, self.d))
+        found = self.collect(own, lambda points: self.xp.astype(points, dtype or points.dtype, copy=False))
+        return self.xp.reshape(pick(found, places.ravel()), (*indices.shape, self.d))
 
     def rounded(self, centers: Array) -> Array:
         """A float64 copy of `centers` with the precision of the result."""

@@ -19,14 +19,10 @@ from xclust._kernels.seeds.sparse import sparse_sample
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.rows import Rows
 from xclust._kmeans.survey import Survey
+from xclust._shards import Shards
 
-LEAST_SAMPLE, _SAMPLE_PER_CENTER = (
-    1024,
-    32,
-)  # rows: time grows with the sample, and so does the starts' quality
-_CLEAR_OF_NOISE = (
-    50  # less would trust a coarser lattice; more would seed more often in float64, several times slower
-)
+LEAST_SAMPLE, _SAMPLE_PER_CENTER = 1024, 32  # rows: time grows with the sample, and so does quality
+_CLEAR_OF_NOISE = 50  # less would trust a coarser lattice; more would seed more often in slow float64
 _LEAST_POOL = 8  # centres: a smaller pool has too few good candidates to go round
 _POOLED_TRIALS, _FINALISTS = 4, 2  # for each centre
 
@@ -45,67 +41,99 @@ def plus_plus_starts(
     assigner: Assigner, k: int, replicates: int, stream: np.random.Generator, shared: np.random.Generator
 ) -> Array:
     """For each replicate, k rows by greedy k-means++. All choose from one sample, drawn by `shared`."""
-    rows, survey, trials = assigner.rows, assigner.survey, min(16, 2 + int(math.log(k)))
-    uniforms = stream.random((replicates, k, trials))
+    rows, survey, size = assigner.rows, assigner.survey, sample_size(k)
+    uniforms, radii = stream.random((replicates, k, trials_for(k))), to_host(survey.radii)
     weights = np.ones(rows.n) if rows.weights is None else to_host(rows.weights)
-    radii, size = to_host(survey.radii), max(LEAST_SAMPLE, min(_SAMPLE_PER_CENTER * k, max(1 << 16, 8 * k)))
     if rows.counted_rows <= 2 * size:
         return _seed(survey, radii, weights, uniforms)
-    # Half the sample goes by weight and half by distance from the middle, so that remote rows are in it.
-    remote = weights * radii
-    importance = weights / _sum(rows, weights) + remote / (_sum(rows, remote) or 1.0)
-    sampled = _sample(rows, weights, importance, size, shared)
+    sampled = first_sample(rows.shards, weights, radii, size, shared)
     starts = _seed(survey, radii, sampled, uniforms)
-    # A small cluster amid the others can slip through; its rows then cost more than any sampled row.
     costs = to_host(assigner.nearest(starts[0, ...]).costs_of())
-    worst_sampled = max(rows.shards.gather(costs[sampled > 0].max(initial=0)))
+    more = overlooked_sample(rows.shards, weights, costs, sampled, k, shared)
+    return starts if more is None else _seed(survey, radii, sampled + more, uniforms)
+
+
+def trials_for(k: int) -> int:
+    return min(16, 2 + int(math.log(k)))
+
+
+def sample_size(k: int) -> int:
+    return max(LEAST_SAMPLE, min(_SAMPLE_PER_CENTER * k, max(1 << 16, 8 * k)))
+
+
+def first_sample(
+    shards: Shards, weights: np.ndarray, radii: np.ndarray, size: int, stream: np.random.Generator
+) -> np.ndarray:
+    """Half goes by weight and half by distance from the middle, so that remote rows are in it."""
+    remote = weights * radii
+    importance = weights / _sum(shards, weights) + remote / (_sum(shards, remote) or 1.0)
+    return _sample(shards, weights, importance, size, stream)
+
+
+def overlooked_sample(
+    shards: Shards, weights: np.ndarray, costs: np.ndarray, sampled: np.ndarray, k: int,
+    stream: np.random.Generator,
+) -> np.ndarray | None:  # fmt: skip
+    """A quarter as many more, if a small cluster has slipped through: its rows cost more than any sampled."""
+    worst_sampled = max(shards.gather(costs[sampled > 0].max(initial=0)))
     overlooked = np.where(costs > 2 * worst_sampled, weights * costs, 0)
-    if _sum(rows, overlooked) <= _sum(rows, weights * costs) / (2 * k):
-        return starts
-    return _seed(survey, radii, sampled + _sample(rows, weights, overlooked, size // 4, shared), uniforms)
+    if _sum(shards, overlooked) <= _sum(shards, weights * costs) / (2 * k):
+        return None
+    return _sample(shards, weights, overlooked, sample_size(k) // 4, stream)
 
 
-def _sum(rows: Rows, values: np.ndarray) -> float:
-    return sum(rows.shards.gather(float(values.sum())))
+def _sum(shards: Shards, values: np.ndarray) -> float:
+    return sum(shards.gather(float(values.sum())))
 
 
 def _sample(
-    rows: Rows, weights: np.ndarray, importance: np.ndarray, size: int, stream: np.random.Generator
+    shards: Shards, weights: np.ndarray, importance: np.ndarray, size: int, stream: np.random.Generator
 ) -> np.ndarray:
     """New weights, zero for all but `size` rows over all ranks, with the old ones as their expectation."""
-    running = np.cumsum(importance)
-    edges = np.cumsum([0.0, *rows.shards.gather(float(running[-1]) if rows.n else 0.0)])
+    running, n = np.cumsum(importance), len(weights)
+    edges = np.cumsum([0.0, *shards.gather(float(running[-1]) if n else 0.0)])
     step = edges[-1] / size
-    targets = (np.arange(size) + stream.random(size)) * step - edges[rows.shards.rank]
+    targets = (np.arange(size) + stream.random(size)) * step - edges[shards.rank]
     drawn = np.searchsorted(running, targets[targets >= 0], side="right")
-    drawn, copies = np.unique(drawn[drawn < rows.n], return_counts=True)
-    sampled = np.zeros(rows.n)
+    drawn, copies = np.unique(drawn[drawn < n], return_counts=True)
+    sampled = np.zeros(n)
     sampled[drawn] = weights[drawn] * copies * step / importance[drawn]
     return sampled
 
 
 def _seed(survey: Survey, radii: np.ndarray, weights: np.ndarray, uniforms: np.ndarray) -> Array:
     """Greedy k-means++ on the rows of positive weight: on a lattice, unless that proves too coarse."""
-    rows, kept, rounds = survey.rows, np.flatnonzero(weights), _rounds(*uniforms.shape[1:])
+    rows, kept, rounds = survey.rows, np.flatnonzero(weights), rounds_for(*uniforms.shape[1:])
     parts = rows.shards.gather((kept + rows.first, weights[kept], radii[kept]))
     indices, shares, radii = (np.concatenate(column) for column in zip(*parts, strict=True))
-    shares, room = shares / shares.sum(), LONGEST - math.sqrt(rows.d) / 2  # what rounding may add to a length
-    if rows.distance.has_sums and room > 1 and radii.max() > 0:
-        # In steps of a quarter octave, so that the last bit of a radius does not matter.
-        scale = 2 ** (math.floor(4 * math.log2(room / math.sqrt(radii.max()))) / 4)
+    shares = shares / shares.sum()
+    if rows.distance.has_sums and (scale := lattice_scale(rows.d, radii.max())):
         dtype = rows.xp.int16 if rows.shards.group is None else rows.xp.int32  # ranks cannot add int16
-        lattice = Lattice(
-            _offsets(survey, kept, lambda offsets: rows.xp.astype(rows.xp.round(offsets * scale), dtype)),
-            np.ceil(shares * TOTAL_WEIGHT).astype(np.int64),
-        )
-        chosen, cost = seeds_on(rows.path).choose(lattice, uniforms, rounds)
-        # Rounding two rows adds d / 6 to their squared distance. A light row may count for more than it
-        # should.
-        excess = float((lattice.weights - shares * TOTAL_WEIGHT)[shares * TOTAL_WEIGHT < 1].sum()) * FARTHEST
-        if cost[0] > _CLEAR_OF_NOISE * (rows.d / 6 * TOTAL_WEIGHT) + excess:
+        codes = _offsets(survey, kept, lambda offsets: rows.xp.astype(rows.xp.round(offsets * scale), dtype))
+        chosen, costs = seeds_on(rows.path).choose(Lattice(codes, whole_weights(shares)), uniforms, rounds)
+        if is_fine(rows.d, shares, costs[0]):
             return rows.fetch(indices[chosen])
-        del lattice
+        del codes
     return rows.fetch(indices[choose_among(_exact_sample(survey, kept, shares), uniforms, rounds)[0]])
+
+
+def lattice_scale(d: int, radius: float) -> float:
+    """What makes rows within a squared `radius` fill the lattice, or 0 if nothing does."""
+    room = LONGEST - math.sqrt(d) / 2  # less what rounding may add to a length
+    # In steps of a quarter octave, so that the last bit of a radius does not matter.
+    return 2 ** (math.floor(4 * math.log2(room / math.sqrt(radius))) / 4) if room > 1 and radius > 0 else 0.0
+
+
+def whole_weights(shares: np.ndarray) -> np.ndarray:
+    return np.ceil(shares * TOTAL_WEIGHT).astype(np.int64)
+
+
+def is_fine(d: int, shares: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    """Whether the `cost` that starts leave on a lattice is well above what its rounding adds."""
+    # Rounding two rows adds d / 6 to their squared distance. A light row may count for more than it should.
+    exact = shares * TOTAL_WEIGHT
+    excess = (np.ceil(exact) - exact).sum(axis=-1, where=exact < 1) * FARTHEST
+    return cost > _CLEAR_OF_NOISE * (d / 6 * TOTAL_WEIGHT) + excess
 
 
 def _offsets(survey: Survey, kept: np.ndarray, convert: Callable[[Array], Array]) -> Array:
@@ -124,15 +152,21 @@ def _exact_sample(survey: Survey, kept: np.ndarray, shares: np.ndarray) -> Sampl
     if rows.sparse:
         return sparse_sample(points, shares, 16 * rows.d, whole=False)
     points = to_host(points) if on_host(points) else points
+    if rows.distance.has_sums:
+        return euclidean_sample(points, shares)
     weights = move_like(shares, points)
-    if not rows.distance.has_sums:
-        return Sample(lambda indices: cityblock_distances(pick(points, indices), points), weights, 4 * rows.d)
+    return Sample(lambda indices: cityblock_distances(pick(points, indices), points), weights, 4 * rows.d)
+
+
+def euclidean_sample(points: Array, shares: np.ndarray) -> Sample:
+    """Of float64 `points` with no entry beyond 2."""
+    d = points.shape[-1]
     # Taking the error bound off makes a row's distance to its copies zero, however far out they lie.
-    squares = namespace(points).vecdot(points, points) * (1 - (rows.d + 4) * 2.0**-52)
-    return Sample(by_products(points, squares), weights, 16 * rows.d)
+    squares = namespace(points).vecdot(points, points) * (1 - (d + 4) * 2.0**-52)
+    return Sample(by_products(points, squares), move_like(shares, points), 16 * d)
 
 
-def _rounds(k: int, trials: int) -> list[Round]:
+def rounds_for(k: int, trials: int) -> list[Round]:
     """Several places share a draw while the chances change little from one to the next."""
     rounds = [Round(0, 1, 1)]
     while (first := rounds[-1].first + rounds[-1].places) < k:

@@ -10,6 +10,7 @@ from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.options import Options
 from xclust._kmeans.rows import Rows, column_sizes
 from xclust._kmeans.seeding import plus_plus_starts, random_starts
+from xclust._kmeans.tree import tree_starts
 from xclust._shards import Shards
 
 
@@ -39,16 +40,19 @@ def choose_starts(assigner: Assigner, k: int, options: Options, streams: Streams
     """(replicates, k, d) centres, with the precision of the result."""
     rows = assigner.rows
     if not isinstance(options.init, str):
-        starts = _given_starts(rows, options.init)
+        starts = given_starts(rows, options.init)
         assigner.allow_for(starts, "init")
     elif options.init == "random":
         starts = random_starts(rows, k, options.replicates, streams.in_turn)
+    elif options.init == "tree":
+        starts = tree_starts(assigner, k, options.replicates, streams.in_turn)
     else:
         starts = plus_plus_starts(assigner, k, options.replicates, streams.in_turn, streams.shared)
     return rows.rounded(starts)
 
 
-def _given_starts(rows: Rows, init: Array) -> Array:
+def given_starts(rows: Rows, init: Array) -> Array:
+    """The caller's centres as points."""
     flat = rows.xp.reshape(move_like(to_float64(init), rows.like), (-1, rows.d))
     with rows.shards.together():
         if column_sizes(flat, "init").max() > float(np.finfo(np.float32).max) and rows.single:

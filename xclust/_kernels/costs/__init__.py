@@ -3,6 +3,7 @@
 `row_costs(block, centers, labels, active)` is (active, rows). Without labels, every row takes the first
 centre.
 `adapt(x)` gives rows in a dtype and layout that the kernels of every primitive on that path can read.
+`segment_sizes(x, count)` is the greatest magnitude in each column of each segment of such rows, or NaN.
 """
 
 from typing import Any

@@ -1,5 +1,6 @@
 """Rows as numba's kernels read them, and their distances to centres by direct differences."""
 
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -139,3 +140,30 @@ def row_costs(block: Block, centers: np.ndarray, labels: np.ndarray | None, acti
 
 def adapt(x: np.ndarray) -> np.ndarray:
     return np.require(x, working_float(x), ("C", "A"))
+
+
+@exact_kernel
+def _raise_sizes(x: np.ndarray, sizes: np.ndarray, start: int, stop: int) -> None:
+    """On the bits of floats: without the sign, those are in the order of magnitudes, with NaN last."""
+    unsigned = np.iinfo(x.dtype).max
+    for problem in range(len(x)):
+        own = sizes[problem]
+        for row in range(start, stop):
+            values = x[problem, row]
+            for column in range(len(own)):
+                own[column] = max(own[column], x.dtype.type(values[column] & unsigned))
+
+
+def segment_sizes(x: np.ndarray, count: int) -> np.ndarray:
+    bits = points_of(Block(x)).x.view(f"i{x.itemsize}").reshape(count, -1, x.shape[1])
+    sizes, lock = np.zeros((count, x.shape[1]), bits.dtype), Lock()
+
+    def scan(group: slice, start: int, stop: int) -> None:
+        own = np.zeros_like(sizes[group])
+        _raise_sizes(bits[group], own, start, stop)
+        with lock:
+            np.maximum(sizes[group], own, out=sizes[group])
+
+    run_problems(scan, count, bits.shape[1], True, x.size / 2 + 5 * len(x))
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return sizes.view(x.dtype).astype(np.float64)

@@ -139,3 +139,6 @@ def binary_kind(block: Block) -> tuple[object, ...]:
     x = block.x
     absent = (part is None for part in (block.weights, block.shift, block.factor))
     return x.get_device(), x.dtype, x.shape[1], x.data_ptr() % 16 == 0, *absent, min(block.segments, 2)
+
+
+segment_sizes = portable.segment_sizes  # torch's reductions already take one pass each

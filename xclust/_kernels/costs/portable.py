@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from xclust._backends import Array, namespace, pick, small_tile_size, small_tiles, sum_of_squares
+from xclust._backends import Array, namespace, pick, small_tile_size, small_tiles, sum_of_squares, to_float64
 from xclust._data.block import Block
 from xclust._data.segments import Active
 
@@ -43,3 +43,10 @@ cityblock_costs = partial(labelled_costs, lambda apart: namespace(apart).sum(abs
 def adapt(x: Array) -> Array:
     xp = namespace(x)
     return xp.astype(x, xp.uint8) if x.dtype == xp.bool else x
+
+
+def segment_sizes(x: Array, count: int) -> Array:
+    xp = namespace(x)
+    rows = xp.reshape(x, (count, -1, x.shape[1]))
+    least, greatest = (to_float64(extreme(rows, axis=1)) for extreme in (xp.min, xp.max))
+    return namespace(least).maximum(-least, greatest)

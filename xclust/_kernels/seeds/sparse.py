@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends.sparse import squared_row_lengths
-from xclust._kernels.seeds.lattice import FARTHEST, Lattice, Round
+from xclust._kernels.seeds.lattice import FARTHEST, Choice, Lattice, Round
 from xclust._kernels.seeds.portable import Sample, choose_among
 
 
@@ -21,6 +21,6 @@ def sparse_sample(points: Any, weights: np.ndarray, farthest: float, *, whole: b
     return Sample(between, weights, farthest, whole)
 
 
-def choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round]) -> tuple[np.ndarray, float]:
+def choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round]) -> Choice:
     points, weights = lattice.codes.astype(np.float64), lattice.weights.astype(np.float64)
     return choose_among(sparse_sample(points, weights, FARTHEST, whole=True), uniforms, rounds)

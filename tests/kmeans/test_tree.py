@@ -1,0 +1,63 @@
+"""`init="tree"`."""
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+import xclust
+from tests.kmeans.support import assert_nearest, mapped, mixture, stream_in_blocks
+from xclust._kmeans import tree
+
+ALONE = {"init": "tree", "n_init": 1, "max_iter": 0, "random_state": 0}
+
+
+def test_alone_it_has_exact_labels_and_is_the_same_on_every_backend(backend):
+    x, k = mixture(backend.size(600, rehearsal=90), 5, 6, spread=3), backend.size(30, rehearsal=6)
+    result = xclust.kmeans(backend.asarray(x), k, **ALONE)
+    labels, centers = backend.to_numpy(result.labels), backend.to_numpy(result.centers)
+    assert_nearest(x, centers, labels)
+    with xclust.use_kernels("portable"):
+        np.testing.assert_array_equal(centers, xclust.kmeans(x, k, **ALONE).centers)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "hamming"])
+def test_alone_it_is_nearly_as_good_as_a_flat_fit(metric):
+    x = mixture(3000, 24, 40)
+    x = x > 0 if metric == "hamming" else x
+    flat = xclust.kmeans(x, 100, metric=metric, **ALONE | {"init": "random", "max_iter": 10})
+    assert xclust.kmeans(x, 100, metric=metric, **ALONE).inertia < 1.15 * flat.inertia
+
+
+def test_every_branch_gets_between_one_leaf_and_its_rows():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        sizes = (rng.lognormal(rng.uniform(0, 4), rng.uniform(0, 2), 12) * (rng.random(12) < 0.9)).astype(int)
+        sizes[0] += 1
+        k = int(rng.choice([sizes.sum(), rng.integers(np.count_nonzero(sizes), sizes.sum() + 1)]))
+        shares = np.zeros(12, int)
+        for branches, share in tree._batches(sizes, k, 1):
+            shares[branches] += share
+        assert shares.sum() == k
+        assert ((np.minimum(sizes, 1) <= shares) & (shares <= sizes)).all()
+
+
+def test_the_share_of_a_branch_of_copies_goes_to_other_rows():
+    x = np.concatenate([np.full((900, 2), 50.0), mixture(300, 2, 1)])
+    assert xclust.kmeans(x, 64, **ALONE).sizes.all()
+
+
+def test_rows_of_no_weight_and_the_source_change_nothing(tmp_path, monkeypatch):
+    x = mixture(400, 4, 5)
+    weights = np.arange(400) % 3
+    expected = xclust.kmeans(x, 20, sample_weight=weights, **ALONE).centers
+    x[weights == 0] += 7
+    stream_in_blocks(monkeypatch, 256)
+    found = xclust.kmeans(mapped(x, tmp_path), 20, sample_weight=weights, **ALONE).centers
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_what_it_cannot_do_is_refused_by_name():
+    with pytest.raises(ValueError, match="init='tree' does not work with metric='cityblock'"):
+        xclust.kmeans(np.eye(4), 2, init="tree", metric="l1")
+    with pytest.raises(ValueError, match="init='tree' does not work with sparse x"):
+        xclust.kmeans(csr_array(np.eye(4)), 2, init="tree")

@@ -1,0 +1,1 @@
+"""Many independent problems of one shape, as the replicates of one Lloyd's iteration."""

@@ -1,0 +1,83 @@
+"""What `kmeans_batch` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xclust._backends import Array, as_array, move_like, restored, to_float64
+from xclust._checks import check_numbers
+from xclust._kmeans.batch.checks import check_batch
+from xclust._kmeans.batch.problems import Problems, open_problems
+from xclust._kmeans.batch.survey import BatchAssigner
+from xclust._kmeans.delivery import deliver
+from xclust._kmeans.distances import distance_named
+from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KMeansBatch:
+    """The best replicate of each problem. Every array is in the library and on the device of `x`.
+
+    Attributes
+    ----------
+    labels : int64 array of shape (B, n)
+        Each real row's nearest centre, and -1 for the others.
+    centers : array of shape (B, k, d)
+        With the dtype that `kmeans` gives. Those of empty clusters are finite too.
+    sizes : int64 array of shape (B, k)
+        Real rows in each cluster, whatever their weights.
+    inertia : float64 array of shape (B,)
+    n_iter : int64 array of shape (B,)
+    converged : bool array of shape (B,)
+    metric : str
+    """
+
+    labels: Array
+    centers: Array
+    sizes: Array
+    inertia: Array
+    n_iter: Array
+    converged: Array
+    metric: str
+
+    def __repr__(self) -> str:
+        count, k, _ = self.centers.shape
+        return f"KMeansBatch(problems={count}, n_clusters={k}, metric={self.metric!r})"
+
+    def predict(self, x: Any, mask: Any = None) -> Array:
+        """Label each row with the nearest centre of its problem.
+
+        Parameters
+        ----------
+        x : array of shape (B, m, d)
+            In any supported library; the labels follow it.
+        mask : bool array of shape (B, m), optional
+            As in `kmeans_batch`.
+
+        Examples
+        --------
+        >>> import xclust
+        >>> batch = xclust.kmeans_batch([[[0], [9]], [[9], [0]]], 2, init=[[[0], [9]], [[9], [0]]])
+        >>> batch.predict([[[1]], [[1]]]).tolist()
+        [[0], [1]]
+        """
+        given, centers = check_numbers(x, "x"), as_array(self.centers)
+        (rows, real), (count, k, d) = check_batch(given, mask), centers.shape
+        if (rows.shape[0], rows.shape[2]) != (count, d):
+            raise ValueError(f"x must have shape ({count}, m, {d}), as in the fit, not {tuple(given.shape)}")
+        work, weights = real.size * effort_of(k, d) / PASSES_IN_A_FIT, np.ones(real.shape)
+        with open_problems(rows, real, weights, distance_named(self.metric), work, ()) as problems:
+            assigner, own = (
+                BatchAssigner(problems),
+                problems.scaled(move_like(to_float64(centers), problems.like)),
+            )
+            assigner.allow_for(own, "centers")
+            labels = public_labels(problems, assigner.labelled(own).labels[0].current)
+            return restored(deliver(labels[:, : given.shape[1]], rows[0, ...]), x)
+
+
+def public_labels(rows: Problems, labels: Array) -> Array:
+    """As int64, and -1 where a row is not real."""
+    labels = rows.xp.astype(labels, rows.xp.int64)
+    return labels if rows.real.all() else rows.xp.where(move_like(rows.real, labels), labels, -1)
