@@ -16,6 +16,8 @@ SUITES = {
         "kmeans": "kmeans_cpu.rows",
         "tables": "kmeans_cpu.table_rows",
         "search": "codebooks.search_rows",
+        "sparse": "sparse.rows",
+        "sparse-memory": "sparse.memory_rows",
         "cliffs": "cliffs.rows",
         "shapes": "kmeans_cpu.shape_rows",
         "scaling": "kmeans_cpu.scaling_rows",

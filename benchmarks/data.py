@@ -59,6 +59,13 @@ def banking77() -> np.ndarray:
     return np.load(DATA / "banking77_minilm.npz")["X"].astype(np.float32)
 
 
+def banking77_tfidf() -> Any:
+    """Words and pairs of words."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return TfidfVectorizer(ngram_range=(1, 2)).fit_transform(np.load(DATA / "banking77_minilm.npz")["text"])
+
+
 def iris() -> np.ndarray:
     return np.loadtxt(DATA / "iris.data", np.float32, delimiter=",", usecols=range(4))
 

@@ -193,6 +193,6 @@ def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options
         sizes=deliver(sizes, x),
         cluster_inertia=deliver(cluster_costs * whole.rows.inertia_unit, x, "float64"),
         replicate_inertia=deliver(inertias, x, "float64"),
-        replicate_centers=deliver(run.centers, x, center_dtype(x)),
+        replicate_centers=deliver(run.centers, x, center_dtype(x), spare=True),
     )
     return result, k - int(np.count_nonzero(sizes))

@@ -42,13 +42,18 @@ def choose_starts(assigner: Assigner, k: int, options: Options, streams: Streams
     if not isinstance(options.init, str):
         starts = given_starts(rows, options.init)
         assigner.allow_for(starts, "init")
-    elif options.init == "random":
+        return rows.rounded(starts)
+    if options.init == "random":
         starts = random_starts(rows, k, options.replicates, streams.in_turn)
     elif options.init == "tree":
         starts = tree_starts(assigner, k, options.replicates, streams.in_turn)
     else:
         starts = plus_plus_starts(assigner, k, options.replicates, streams.in_turn, streams.shared)
-    return rows.rounded(starts)
+    if not rows.sparse:
+        return rows.rounded(starts)
+    for start in starts if rows.single else ():  # in place, as all of them may be larger than the rows
+        start[...] = rows.rounded(start)
+    return starts
 
 
 def given_starts(rows: Rows, init: Array) -> Array:
