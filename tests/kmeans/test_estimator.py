@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
-from sklearn import cluster
+from sklearn import cluster, config_context
 from sklearn.base import clone, is_clusterer
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
@@ -187,3 +187,45 @@ def test_one_pass_over_mnist_is_within_three_percent(mnist):
     x = x.astype(np.float32)
     full = cluster.KMeans(10, random_state=0).fit(x).inertia_
     assert -model.score(x) < 1.03 * full
+
+
+def test_centres_may_be_edited_between_batches(backend):
+    rows = np.float32([[0]] * 50 + [[100]] * 10)
+    model = xclust.KMeans(2, init=[[0], [100]]).partial_fit(backend.asarray(rows))
+    model.cluster_centers_ = backend.asarray(backend.to_numpy(model.cluster_centers_)[::-1].copy())
+    model.partial_fit(backend.asarray(rows))
+    assert backend.to_numpy(model.cluster_centers_).tolist() == [[100], [0]]
+    model.partial_fit(backend.asarray(np.float32([[121]])))  # the 21st row of its cluster
+    assert backend.to_numpy(model.cluster_centers_).tolist() == [[101], [0]]
+
+
+def test_a_centre_edited_in_place_stands_for_the_rows_of_the_old_one():
+    model = xclust.KMeans(2, init=[[0], [9]]).fit([[0.0], [0], [9]])
+    model.cluster_centers_[0] = 3
+    assert model.partial_fit([[0.0]]).cluster_centers_.tolist() == [[2], [9]]
+
+
+def test_batches_start_from_centres_set_by_hand():
+    model = xclust.KMeans(2)
+    model.cluster_centers_ = [[0], [100]]
+    assert model.partial_fit([[1], [2], [3]]).cluster_centers_.tolist() == [[2], [100]]
+    assert (model.n_features_in_, model.n_iter_, model.labels_.tolist()) == (1, 1, [0, 0, 0])
+    model = xclust.KMeans(3)
+    model.cluster_centers_ = [[0], [100]]
+    with pytest.raises(ValueError, match="does not fit cluster_centers_"):
+        model.partial_fit([[1], [2], [3]])
+
+
+def test_metadata_routing_is_as_in_scikit_learn():
+    def scores(kind):
+        plain = make_pipeline(kind(3, init=START, tol=0)).fit(IRIS)
+        with pytest.raises(ValueError, match="not explicitly set as requested"):
+            plain.score(IRIS, sample_weight=WEIGHTS)
+        model = clone(plain[0]).set_fit_request(sample_weight="w").set_score_request(sample_weight=True)
+        weighted = clone(make_pipeline(model.set_fit_request())).fit(IRIS, w=WEIGHTS)
+        return plain.score(IRIS), weighted.score(IRIS), weighted.score(IRIS, sample_weight=WEIGHTS)
+
+    with config_context(enable_metadata_routing=True):
+        assert scores(xclust.KMeans) == pytest.approx(scores(cluster.KMeans), rel=1e-12)
+    with pytest.raises(RuntimeError, match="only available when metadata routing is enabled"):
+        xclust.KMeans().set_fit_request(sample_weight=True)

@@ -12,7 +12,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
 import xclust
 from tests.kmeans.support import (
@@ -99,6 +101,7 @@ def spoiled(value):
 FROM_START = {
     "numpy": lambda rank: rank.kmeans(init=START),
     "torch": lambda rank: rank.kmeans(init=START, convert=torch.tensor),
+    "sparse": lambda rank: rank.kmeans(init=START, convert=sparse.csr_array),
     "streamed": streamed,
     "mixed kernels": mixed_kernels,
     "resumed": resumed,
@@ -107,6 +110,12 @@ REFUSED = {
     "nan": (lambda rank: rank.kmeans(spoiled(np.nan)), "on rank {last}: x has NaN or infinity in row"),
     "zero row": (lambda rank: rank.kmeans(spoiled(0), metric="cosine"), "on rank {last}: row .* zero length"),
     "width": (lambda rank: rank.kmeans(X[:, rank.is_last :]), "columns of x is 5 on rank {last} but 6"),
+    "columns": (
+        lambda rank: rank.kmeans(
+            convert=lambda x: pd.DataFrame(x, columns=sorted("abcdef", reverse=rank.is_last))
+        ),
+        "columns of x have other names, or another order",
+    ),
     "k": (lambda rank: rank.kmeans(k=7 + rank.is_last), "n_clusters is 8 on rank {last} but 7"),
     "1-D": (lambda rank: rank.kmeans(X[:, 0] if rank.is_last else X), "on rank {last}: x must be 2-D"),
     "dtype": (

@@ -4,6 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import xclust
@@ -30,9 +31,10 @@ def test_a_saved_fit_loads_and_predicts_on_any_backend(backend, tmp_path):
     result.save(tmp_path / "model")
     assert os.listdir(tmp_path) == ["model"]
     loaded = xclust.KMeansResult.load(tmp_path / "model")
-    for field in fields(result):
-        saved = to_host(as_array(getattr(result, field.name)))
-        np.testing.assert_array_equal(getattr(loaded, field.name), saved, strict=True)
+    assert loaded.feature_names is None
+    for name in {field.name for field in fields(result)} - {"feature_names"}:
+        saved = to_host(as_array(getattr(result, name)))
+        np.testing.assert_array_equal(getattr(loaded, name), saved, strict=True)
     np.testing.assert_array_equal(backend.to_numpy(loaded.predict(x)), loaded.labels)
 
 
@@ -109,3 +111,23 @@ def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         xclust.kmeans(X, 2).save(path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_standardized_model_takes_raw_rows_when_asked(tmp_path):
+    scaling = {"mean": [100, 0], "scale": [10, 0.5]}
+    path = rewritten(
+        tmp_path / "m.npz", {"extras": {"columns": {"names": ["a", "b"]}, "standardize": scaling}}
+    )
+    raw, labels = X * np.float32([10, 0.5]) + np.float32([100, 0]), [0, 0, 1, 1, 1]
+    xclust.KMeansResult.load(path, standardize=True).save(tmp_path / "again.npz")
+    for each in (path, tmp_path / "again.npz"):
+        model = xclust.KMeansResult.load(each, standardize=True)
+        assert model.predict(pd.DataFrame({"b": raw[:, 1], "a": raw[:, 0]})).tolist() == labels
+        assert model.search(raw)[0][:, 0].tolist() == [1, 1, 2, 2, 0]
+    with pytest.raises(ValueError, match="x has 1 columns, but the centres have 2"):
+        model.predict(raw[:, :1])
+    assert xclust.KMeansResult.load(path, standardize=False).predict(X).tolist() == labels
+    with pytest.warns(UserWarning, match="pass standardize=True for raw rows"):
+        assert xclust.KMeansResult.load(path).predict(X).tolist() == labels
+    with pytest.raises(TypeError, match="standardize must be True or False"):
+        xclust.KMeansResult.load(path, standardize="no")

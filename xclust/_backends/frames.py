@@ -35,6 +35,19 @@ def named_columns(value: Any, wanted: Sequence[str] | None, name: str, owner: st
     return value.select(list(wanted)) if hasattr(type(value), "column_names") else value[list(wanted)]
 
 
+def feature_names(value: Any, width: int) -> tuple[str, ...] | None:
+    """Those of a frame of `width` features, or of the first of a list of them. A vector's have none."""
+    names = column_names(value[0] if isinstance(value, list | tuple) and value else value)
+    return names if names and (len(names) > 1 or width == 1) else None
+
+
+def named_features(value: Any, wanted: Sequence[str] | None, name: str, owner: str) -> Any:
+    """`named_columns` of a frame, or of each of a list of parts."""
+    if wanted and isinstance(value, list | tuple) and value and len(getattr(value[0], "shape", ())) == 2:
+        return [named_columns(part, wanted, f"part {i} of {name}", owner) for i, part in enumerate(value)]
+    return named_columns(value, wanted, name, owner)
+
+
 def _is_vector(cell: Any) -> bool:
     return isinstance(cell, list | tuple) or getattr(cell, "ndim", None) == 1
 

@@ -42,7 +42,8 @@ class Codebook(NamedTuple):
     centers: Array
     metric: str
 
-    def _shape(self, x: Array) -> tuple[int, int]:
+    def shape_for(self, x: Array) -> tuple[int, int]:
+        """That of the centres, if `x` has their width."""
         k, d = as_array(self.centers).shape
         if x.shape[1] != d:
             raise ValueError(
@@ -51,7 +52,7 @@ class Codebook(NamedTuple):
         return k, d
 
     def _rows(self, x: Array, device: Any, search: str | None = None) -> AbstractContextManager[Rows]:
-        k, d = self._shape(x)
+        k, d = self.shape_for(x)
         effort = effort_of(k, d) / PASSES_IN_A_FIT
         distance = distance_named(self.metric)
         return open_rows(x, distance, effort=effort, centers=(1, k), device=device, search=search)
@@ -64,7 +65,7 @@ class Codebook(NamedTuple):
             yield assigner, centers
 
     def predict(self, x: Array, device: Any = None) -> Array:
-        k, d = self._shape(x)
+        k, d = self.shape_for(x)
         if x.shape[0] <= k and k * d > TINY:  # preparing the centres would take much of the time
             return self.search(x, 1, device)[1][:, 0]
         with self.open(x, device) as (assigner, centers):
@@ -72,7 +73,7 @@ class Codebook(NamedTuple):
 
     def search(self, x: Array, n: int, device: Any = None) -> tuple[Array, Array]:
         """The distances and labels of each row's n nearest centres."""
-        if n > (k := self._shape(x)[0]):
+        if n > (k := self.shape_for(x)[0]):
             raise ValueError(f"n={n} is more than the {k} centres; ask for at most {k}")
         few, dtype = x.shape[0] <= _FEW_ROWS, center_dtype(x)
         with self._rows(x, device, "direct" if few else "shortlist") as rows:

@@ -8,25 +8,28 @@ from typing import Any, Self
 
 import numpy as np
 
-from xclust._backends import Array, restored, to_host
+from xclust._backends import Array, as_array, restored, to_host
+from xclust._backends.frames import feature_names
 from xclust._checks import check_choice, check_matrix
+
+_UNCHANGED = "$UNCHANGED$"  # as in `sklearn.utils.metadata_routing`
 
 
 class NotFittedError(ValueError, AttributeError):
     """Stands in for scikit-learn's error of this name, where that is not loaded."""
 
 
-def _column_names(data: Any) -> np.ndarray | None:
-    names = list(getattr(data, "columns", ()))
-    return np.array(names, dtype=object) if names and all(isinstance(name, str) for name in names) else None
+def _column_names(data: Any, width: int) -> np.ndarray | None:
+    return None if (names := feature_names(data, width)) is None else np.array(names, dtype=object)
 
 
 class Conventions:
-    """Parameters, feature names and output containers, for a class whose `__init__` only stores keywords."""
+    """Parameters, feature names, routing and outputs, for a class whose `__init__` only stores keywords."""
 
     n_features_in_: int
     feature_names_in_: np.ndarray
     cluster_centers_: Array
+    _metadata_request: Any
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, by name."""
@@ -50,6 +53,43 @@ class Conventions:
         )
         return f"{type(self).__name__}({', '.join(changed)})"
 
+    def get_metadata_routing(self) -> Any:
+        """Which of the methods ask a pipeline or a search for `sample_weight`, as a `MetadataRequest`."""
+        from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+
+        if hasattr(self, "_metadata_request"):
+            return get_routing_for_object(self._metadata_request)  # a copy
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in (request.fit, request.partial_fit, request.score):
+            method.add_request(param="sample_weight", alias=None)
+        return request
+
+    def _request(self, method: str, sample_weight: Any) -> Self:
+        from sklearn import get_config
+
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                f"set_{method}_request is only available when metadata routing is enabled; "
+                "call sklearn.set_config(enable_metadata_routing=True)"
+            )
+        request = self.get_metadata_routing()
+        if sample_weight != _UNCHANGED:
+            getattr(request, method).add_request(param="sample_weight", alias=sample_weight)
+        self._metadata_request = request  # under the name that `sklearn.clone` copies
+        return self
+
+    def set_fit_request(self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
+        """Under scikit-learn's metadata routing: whether `fit` gets `sample_weight`, or under what name."""
+        return self._request("fit", sample_weight)
+
+    def set_partial_fit_request(self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
+        """The same for `partial_fit`."""
+        return self._request("partial_fit", sample_weight)
+
+    def set_score_request(self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
+        """The same for `score`."""
+        return self._request("score", sample_weight)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")
 
@@ -61,14 +101,14 @@ class Conventions:
     def _remember_columns(self, data: Any, width: int) -> None:
         self.n_features_in_ = width
         vars(self).pop("feature_names_in_", None)
-        if (names := _column_names(data)) is not None:
+        if (names := _column_names(data, width)) is not None:
             self.feature_names_in_ = names
 
     def _check_columns(self, data: Any) -> Array:
         """`data` as a matrix, once its columns are found to be those of the fit."""
         self._require_fitted()
-        own = type(self).__name__
-        names, fitted = _column_names(data), getattr(self, "feature_names_in_", None)
+        own, width = type(self).__name__, as_array(self.cluster_centers_).shape[1]
+        names, fitted = _column_names(data, width), getattr(self, "feature_names_in_", None)
         if names is None and fitted is not None:
             warnings.warn(
                 f"X does not have valid feature names, but {own} was fitted with some", stacklevel=3
@@ -78,7 +118,7 @@ class Conventions:
                 f"The feature names should match those that were passed during fit, in order: X has "
                 f"{names}, and the fit had {fitted}; pass X[estimator.feature_names_in_]"
             )
-        x, width = check_matrix(data, "X"), self.cluster_centers_.shape[1]
+        x = check_matrix(data, "X")
         if x.shape[1] != width:
             raise ValueError(f"X has {x.shape[1]} features, but {own} is expecting {width} features as input")
         return x
@@ -91,8 +131,8 @@ class Conventions:
                 raise ValueError("input_features is not equal to feature_names_in_; pass those, or None")
             if len(input_features) != self.n_features_in_:
                 raise ValueError(f"input_features should have length equal to {self.n_features_in_}")
-        prefix = type(self).__name__.lower()
-        return np.array([f"{prefix}{index}" for index in range(self.cluster_centers_.shape[0])], dtype=object)
+        prefix, count = type(self).__name__.lower(), as_array(self.cluster_centers_).shape[0]
+        return np.array([f"{prefix}{index}" for index in range(count)], dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Make `transform` return "pandas" or "polars" frames, or arrays ("default")."""

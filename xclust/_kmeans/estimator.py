@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from xclust._backends import Array, guest, move_like, restored, sum_by_label, to_float64, to_host
+from xclust._backends.frames import feature_names, named_features
 from xclust._backends.generators import generator_from
 from xclust._backends.lazy import in_memory
 from xclust._backends.sparse import SparseRows
@@ -104,9 +105,9 @@ class KMeans(Conventions):
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
         )
 
-    def _run(self, x: Array, weights: Array) -> KMeansResult:
+    def _run(self, x: Array, names: tuple[str, ...] | None, weights: Array) -> KMeansResult:
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
-        init, n_init, seed = self.init, self.n_init, self.random_state
+        init, n_init, seed = named_features(self.init, names, "init", "X"), self.n_init, self.random_state
         if isinstance(n_init, str):
             check_choice(n_init, "n_init, unless it is an integer,", ("auto",))
             n_init = 10 if callable(init) or (isinstance(init, str) and init == "random") else 1
@@ -138,7 +139,7 @@ class KMeans(Conventions):
         """Cluster the rows of `X`. `y` is ignored."""
         x = check_matrix(X, "X")
         weights = _weights(sample_weight, x)
-        result = self._run(x, weights)
+        result = self._run(x, feature_names(X, x.shape[1]), weights)
         self._remember_columns(X, x.shape[1])
         self.cluster_centers_, self.labels_ = restored(result.centers, X), restored(result.labels, X)
         self.inertia_, self.n_iter_, self._metric = result.inertia, result.n_iter, result.metric
@@ -154,7 +155,8 @@ class KMeans(Conventions):
         """Move each centre to the mean of all the rows that have joined it, those of this batch included.
 
         The first batch is fitted in full, so it should be a fair sample. After `fit`, batches add to that
-        fit. "cityblock" is refused, since a median cannot be kept up from batches. `y` is ignored.
+        fit. `cluster_centers_` may be set before the first batch, and edited or reordered between batches.
+        "cityblock" is refused, since a median cannot be kept up from batches. `y` is ignored.
 
         Examples
         --------
@@ -168,13 +170,15 @@ class KMeans(Conventions):
             raise ValueError(
                 f"metric={self.metric!r} does not work with partial_fit, as medians need all rows; use fit"
             )
-        if hasattr(self, "_tally"):
-            if (distance.name, self.n_clusters) != (self._metric, self.cluster_centers_.shape[0]):
+        if self.__sklearn_is_fitted__():  # perhaps by hand
+            x, codebook = self._check_columns(X), self._codebook
+            if (distance.name, self.n_clusters) != (codebook.metric, codebook.shape_for(x)[0]):
                 raise ValueError(
-                    "metric or n_clusters has changed since the last batch; call fit to start anew"
+                    "metric or n_clusters has changed since the last batch, or does not fit "
+                    "cluster_centers_; call fit to start anew"
                 )
-            x, tally = self._check_columns(X), self._tally
-            n_iter = self.n_iter_ + 1
+            tally = getattr(self, "_tally", None) or Tally.of(self.cluster_centers_)
+            n_iter = getattr(self, "n_iter_", 0) + 1
         else:
             x = check_matrix(X, "X")
             tally = Tally.of(self.fit(X, None, sample_weight).cluster_centers_)
@@ -183,6 +187,9 @@ class KMeans(Conventions):
         centers, self._tally = absorb(x, weights, self.cluster_centers_, tally, distance.name, self.device)
         labels, self.inertia_ = Codebook(centers, distance.name).score(x, weights, self.device)
         self.cluster_centers_, self.labels_, self.n_iter_ = restored(centers, X), restored(labels, X), n_iter
+        if not hasattr(self, "n_features_in_"):
+            self._remember_columns(X, x.shape[1])
+        self._metric = distance.name
         return self
 
     @property

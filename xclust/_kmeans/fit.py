@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, restored
+from xclust._backends.frames import feature_names, named_features
 from xclust._checks import check_count, check_matrix
 from xclust._data.segments import Active
 from xclust._kmeans.assigners import Assigner
@@ -46,8 +47,9 @@ def kmeans(
     Parameters
     ----------
     x : array of shape (n, d)
-        NumPy, CuPy, PyTorch or JAX, of any real dtype. Anything else goes through `numpy.asarray`. A
-        memory-mapped array is read in blocks.
+        NumPy, CuPy, PyTorch or JAX, of any real dtype. Or a sparse matrix, a frame, a column of vectors, or
+        a list of 2-D parts. Anything else goes through `numpy.asarray`. Parts, and memory-mapped, HDF5 and
+        Zarr arrays, are read in blocks.
     n_clusters : int
     n_init : int
         Replicates, advanced together. The one with the least inertia is returned.
@@ -118,7 +120,10 @@ def fit_each(
     with shards.together():
         x = check_matrix(x, allow_no_rows=process_group is not None)
         ks = [check_count(k, "n_clusters") for k in ks]
-        options = check_options(x, **keywords)
+        names = feature_names(given, x.shape[1])
+        options = check_options(
+            x, **keywords | {"init": named_features(keywords["init"], names, "init", "x")}
+        )
         options.check_against(ks, shards)
         if callback := options.callback:
             options = replace(options, callback=lambda state: callback(restored(state, given)))
@@ -128,6 +133,8 @@ def fit_each(
         "the precision of x": center_dtype(x),
     }
     shards.require_same(shape | options.agreed_across_ranks())
+    if len(set(shards.gather(names)) - {None}) > 1:
+        raise ValueError("the columns of x have other names, or another order, on some ranks; pass the same")
     effort = sum(options.effort(k, x.shape[1]) for k in ks) * options.share_of_work(x.shape[0], shards)
     centers = options.replicates, max(ks)
     job = {"effort": effort, "centers": centers, "weights": options.weights, "kernels": options.kernels}
@@ -150,7 +157,7 @@ def fit_each(
             warnings.warn(
                 f"{empty} of the {result.centers.shape[0]} clusters are empty: {cause}", stacklevel=3
             )
-    return [restored(result, given) for result, _ in results]
+    return [restored(replace(result, feature_names=names), given) for result, _ in results]
 
 
 def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options) -> tuple[KMeansResult, int]:

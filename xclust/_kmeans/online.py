@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends import Array, as_array, move_like, namespace, sum_by_label, tiles, to_float64
+from xclust._backends import (
+    Array,
+    as_array,
+    move_like,
+    namespace,
+    pick,
+    sum_by_label,
+    tiles,
+    to_float64,
+    to_host,
+)
 from xclust._data.sparse import sparse_sums
 from xclust._kernels.state import Rule
 from xclust._kmeans.codebook import Codebook
@@ -19,14 +29,39 @@ class Tally:
 
     means: Array
     weights: Array
+    centers: Array = None  # a copy of those that the caller was given; an old pickle has none
 
     @classmethod
     def of(cls, centers: Array, weights: Array = None) -> "Tally":
         """`centers` as the means of points of those total `weights`, by default of none."""
-        means = to_float64(as_array(centers))
+        means = _wide_copy(centers)
         if weights is None:
             weights = np.zeros(means.shape[0])
-        return cls(means, move_like(to_float64(weights), means)[:, None])
+        return cls(means, move_like(to_float64(weights), means)[:, None], means)
+
+    def following(self, centers: Array) -> "Tally":
+        """This tally for `centers`, which the caller may have edited.
+
+        One that has only changed places takes its rows along. A new one stands for the rows of its place.
+        """
+        if self.centers is None:
+            return self
+        now = move_like(to_float64(as_array(centers)), self.centers)
+        if now.shape != self.centers.shape:
+            return Tally.of(now)
+        xp = namespace(now)
+        if xp.all(kept := xp.all(now == self.centers, axis=1)):
+            return self
+        places = {center.tobytes(): place for place, center in enumerate(to_host(self.centers))}
+        found = np.array([places.get(center.tobytes(), -1) for center in to_host(now)])
+        sources = np.where(to_host(kept) | (found < 0), np.arange(len(found)), found)
+        means = xp.where(move_like(found < 0, now)[:, None], now, pick(self.means, sources))
+        return Tally(means, pick(self.weights, sources))
+
+
+def _wide_copy(centers: Array) -> Array:
+    wide = to_float64(as_array(centers))
+    return namespace(wide).asarray(wide, copy=True)
 
 
 def absorb(
@@ -46,12 +81,14 @@ def absorb(
                 continue
             for tile in tiles(block.x.shape[0], rows.d, placed):
                 sums += sum_by_label(block.points(tile) * column[piece, :][tile, :], labels[piece][tile], k)
+        tally = tally.following(centers)
         means, before = move_like(tally.means, placed), move_like(tally.weights, placed)
         after = before + sum_by_label(column, labels, k)
         means = xp.where(after > before, (means * before + sums) / xp.where(after > 0, after, 1.0), means)
         moved = _centers_from(means, placed, distance_named(metric).rule)
         like = to_float64(x[:0, :])
-        return deliver(moved, x, center_dtype(x)), Tally(deliver(means, like), deliver(after, like))
+        moved = deliver(moved, x, center_dtype(x))
+        return moved, Tally(deliver(means, like), deliver(after, like), _wide_copy(moved))
 
 
 def _centers_from(means: Array, previous: Array, rule: Rule) -> Array:

@@ -1,11 +1,16 @@
 """What `kmeans` returns, and what its callback sees."""
 
 import os
-from dataclasses import dataclass, fields
+import warnings
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from xclust._backends import Array, as_array, restored, to_host
+import numpy as np
+
+from xclust._backends import Array, restored
+from xclust._backends.frames import feature_names, named_features
 from xclust._checks import check_count, check_matrix
+from xclust._data.standardized import Standardized
 from xclust._kmeans import storage
 from xclust._kmeans.codebook import Codebook, fields_from_centers
 
@@ -55,6 +60,8 @@ class KMeansResult:
     cluster_inertia : float64 array of shape (k,)
     replicate_inertia : float64 array of shape (replicates,)
     replicate_centers : array of shape (replicates, k, d)
+    feature_names : tuple of str or None
+        After a fit on a frame whose columns have text names. The methods then take a frame's columns by name.
     """
 
     labels: Array
@@ -67,6 +74,7 @@ class KMeansResult:
     cluster_inertia: Array
     replicate_inertia: Array
     replicate_centers: Array
+    feature_names: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
         return (
@@ -91,7 +99,17 @@ class KMeansResult:
         >>> xclust.KMeansResult.from_centers([[3, 0], [0, 1]], metric="cosine").predict([[1, 2]])
         array([1])
         """
-        return restored(cls(**fields_from_centers(centers, metric)), centers)
+        values = fields_from_centers(centers, metric)
+        names = feature_names(centers, values["centers"].shape[1])
+        return restored(cls(**values, feature_names=names), centers)
+
+    def _rows(self, x: Any) -> Array:
+        """The caller's `x` as a matrix in the columns and units of the centres."""
+        return check_matrix(named_features(x, self.feature_names, "x", "the fit"))
+
+    def _extras(self) -> dict[str, Any]:
+        """What a model file needs for `_rows`."""
+        return {"columns": {"names": self.feature_names}} if self.feature_names else {}
 
     def predict(self, x: Any, *, device: Any = None) -> Array:
         """Label each row of `x` with its nearest centre.
@@ -109,7 +127,7 @@ class KMeansResult:
         >>> xclust.kmeans([[0], [1], [9], [10]], 2, init=[[0], [9]]).predict([[8], [2]])
         array([1, 0])
         """
-        return restored(Codebook(self.centers, self.metric).predict(check_matrix(x), device), x)
+        return restored(Codebook(self.centers, self.metric).predict(self._rows(x), device), x)
 
     def search(self, x: Any, n: int = 1, *, device: Any = None) -> tuple[Array, Array]:
         """Find the `n` nearest centres of each row of `x`, exactly, and without a (rows, k) array.
@@ -136,7 +154,7 @@ class KMeansResult:
         (array([[1., 5.]]), array([[2, 1]]))
         """
         distances, labels = Codebook(self.centers, self.metric).search(
-            check_matrix(x), check_count(n, "n"), device
+            self._rows(x), check_count(n, "n"), device
         )
         return restored(distances, x), restored(labels, x)
 
@@ -149,7 +167,7 @@ class KMeansResult:
         >>> xclust.kmeans([[0], [1], [9], [10]], 2, init=[[0], [9]]).transform([[2]])
         array([[1.5, 7.5]])
         """
-        return restored(Codebook(self.centers, self.metric).transform(check_matrix(x)), x)
+        return restored(Codebook(self.centers, self.metric).transform(self._rows(x)), x)
 
     def exemplars(self, x: Any, n: int) -> Array:
         """The (k, n) indices of each cluster's rows in `x` that are nearest its centre, nearest first.
@@ -164,17 +182,56 @@ class KMeansResult:
         array([[ 1,  2],
                [ 3, -1]])
         """
-        found = Codebook(self.centers, self.metric).exemplars(check_matrix(x), check_count(n, "n"))
+        found = Codebook(self.centers, self.metric).exemplars(self._rows(x), check_count(n, "n"))
         return restored(found, x)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to one file, atomically and without pickle. It loads on any backend."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
         storage.write_model(
-            path, {name: to_host(as_array(v)) if hasattr(v, "shape") else v for name, v in values.items()}
+            path, {each.name: getattr(self, each.name) for each in fields(self)}, self._extras()
         )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "KMeansResult":
-        """Read a saved result, with NumPy arrays. Its methods follow the library and device of their `x`."""
-        return cls(**storage.read_model(path)[0])
+    def load(cls, path: str | os.PathLike[str], *, standardize: bool | None = None) -> "KMeansResult":
+        """Read a saved result, with NumPy arrays. Its methods follow the library and device of their `x`.
+
+        Parameters
+        ----------
+        path : str or path
+        standardize : bool, optional
+            For a model from `xclust fit --standardize`. With True, the methods take raw rows. With False they
+            take standardised ones, as they do after a warning if it is left out. Either way, centres and
+            distances are in standardised units.
+        """
+        if not isinstance(standardize, bool | np.bool_ | None):
+            raise TypeError(f"standardize must be True or False, not {standardize!r}")
+        values, extras = storage.read_model(path)
+        names, scaling = extras.get("columns", {}).get("names"), extras.get("standardize")
+        values["feature_names"] = names and tuple(names)
+        if scaling and standardize:
+            mean, scale = (np.array(scaling[name], np.float64) for name in ("mean", "scale"))
+            return _Standardizing(**values, _mean=mean, _scale=scale)
+        if scaling and standardize is None:
+            warnings.warn(
+                f"{path} was fitted on standardised columns, so raw rows would get wrong labels; pass "
+                "standardize=True for raw rows, or standardize=False for rows that you have standardised",
+                stacklevel=2,
+            )
+        return cls(**values)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Standardizing(KMeansResult):
+    """A fit on standardised columns, whose methods take raw rows."""
+
+    _mean: np.ndarray = field(kw_only=True)
+    _scale: np.ndarray = field(kw_only=True)
+
+    def _rows(self, x: Any) -> Array:
+        rows = super()._rows(x)
+        Codebook(self.centers, self.metric).shape_for(rows)
+        return Standardized(rows, self._mean, self._scale)
+
+    def _extras(self) -> dict[str, Any]:
+        scaling = {"mean": self._mean.tolist(), "scale": self._scale.tolist()}
+        return super()._extras() | {"standardize": scaling}

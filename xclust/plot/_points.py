@@ -104,9 +104,9 @@ def clusters(x: Any, clustering: Any, *, ax: Axes | None = None) -> Axes:
     >>> xclust.plot.clusters(x, xclust.kmeans(x, 2)).get_title()
     '2 clusters'
     """
-    points, rows, count = sample(x, _MOST_POINTS)
-    names, labels = sampled_labels(clustering, rows, count)
     fit = clustering if isinstance(clustering, KMeansResult) else None
+    points, rows, count = sample(fit._rows(x) if fit else x, _MOST_POINTS)
+    names, labels = sampled_labels(clustering, rows, count)
     points = _as_clustered(points, fit.metric) if fit else points
     plane = _Plane(points)
     flat = plane.project(points)
