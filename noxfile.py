@@ -71,7 +71,8 @@ def oldest(session: nox.Session) -> None:
 @nox.session
 def torch(session: nox.Session) -> None:
     """Every library and extra at its newest; then the GPU backends, rehearsed."""
-    install(session, TORCH, "lightning", "polars", "jax", "dask", "zarr", "-e", ".[test,all,torch]")
+    others = "lightning", "polars", "jax", "dask", "zarr", "faiss-cpu"
+    install(session, TORCH, *others, "-e", ".[test,all,torch]")
     if CAN_REHEARSE:
         install(session, "triton~=3.6.0", "cupy-cuda13x")
     if not session.posargs:

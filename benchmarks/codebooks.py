@@ -1,15 +1,20 @@
 """Large codebooks on a CPU: training them, and searching them."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
+from unittest.mock import patch
 
 import faiss
 import numpy as np
 from scipy.spatial.distance import cdist
+from superkmeans import SuperKMeans
 
 import xclust
 from benchmarks import data
+from benchmarks.kmeans_cpu import PEERS, peak_bytes
 from benchmarks.timing import Row, race
+from xclust._kmeans import starts
 
 
 def _wrong_rows(x: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> int:
@@ -34,3 +39,43 @@ def search_rows() -> Iterator[Row]:
         yield race(
             f"S2 predict, {count}×384, k = 4,096", partial(result.predict, x[:count]), peers, rounds=7
         )[0]
+
+
+def _inertia(x: np.ndarray, centers: np.ndarray) -> float:
+    """By faiss's labels, in float64."""
+    return float(np.square(x - centers[faiss.knn(x, centers, 1)[1][:, 0]]).sum(dtype=np.float64))
+
+
+def tree_rows() -> Iterator[Row]:
+    x, k, grow, times = data.minilm_table(), 8192, starts.tree_starts, []
+    fit = partial(xclust.kmeans, x, k, init="tree", n_init=1, random_state=0)
+    flat = {"SuperKMeans": PEERS["SuperKMeans"](x, k, {})}
+    row, answers = race("T1 MiniLM table, k = 8,192, a tree and 3 iterations", partial(fit, max_iter=3), flat)
+    row.checks["inertia"] = _inertia(x, answers["xclust"].centers)
+    row.checks["SuperKMeans inertia"] = _inertia(x, answers["SuperKMeans"][1])
+    yield row
+
+    def alone() -> xclust.KMeansResult:
+        """The peer returns no labels, so the time until our centres are ready is noted too."""
+        start = time.perf_counter()
+        with patch.object(
+            starts, "tree_starts", lambda *job: (grow(*job), times.append(time.perf_counter() - start))[0]
+        ):
+            return fit(max_iter=0)
+
+    peers = {"SuperKMeans": lambda: SuperKMeans(k, x.shape[1], hierarchical=True).train(x)}
+    row, answers = race("T1 the tree alone, with exact labels, against a hierarchical fit", alone, peers)
+    row.checks["seconds to the centres"] = (until := float(np.median(times[1:])))
+    row.checks["SuperKMeans over those"] = row.peers["SuperKMeans"] / until
+    row.checks["inertia"] = _inertia(x, answers["xclust"].centers)
+    row.checks["SuperKMeans inertia"] = _inertia(x, answers["SuperKMeans"])
+    yield row
+
+
+def huge_rows() -> Iterator[Row]:
+    x, results = data.embeddings(10**6, 128), []
+    fit = partial(xclust.kmeans, x, 65_536, init="tree", n_init=1, max_iter=0, random_state=0)
+    row, _ = race("1,000,000×128, k = 65,536, the tree alone", fit, {}, rounds=1)
+    row.checks["peak beyond x, over x"] = peak_bytes(lambda: results.append(fit())) / x.nbytes
+    row.checks["empty clusters"] = int(np.sum(results[0].sizes == 0))
+    yield row

@@ -19,7 +19,11 @@ from typing import NamedTuple
 from benchmarks import carry
 
 BUDGET = 570  # seconds: ten minutes, less the time to start and to stop
-_KERNEL_TESTS = ["tests/kernels", "tests/gpu", "tests/kmeans/test_hard_cases.py"]
+_KERNEL_TESTS = [
+    "tests/kernels",
+    "tests/gpu",
+    *(f"tests/kmeans/test_{name}.py" for name in ("hard_cases", "batch", "codebook")),
+]
 _TOY_TESTS = ["tests/kernels/counts/test_counts.py", "tests/gpu/test_libraries.py"]
 
 
@@ -54,6 +58,7 @@ def all_stages(rehearse: bool, scratch: Path) -> dict[str, Stage]:
         "nccl": Stage(
             30, tests(fused, "tests/data/test_device.py", "tests/gpu", "-k", "nccl", parallel=False)
         ),
+        "batches": Stage(50, figures("batches", "codebooks")),
         "workloads": Stage(100, figures("scores", "streaming", "workloads")),
         "tiles": Stage(40, figures("tiles")),
         "rest": Stage(120, tests(["cuda-fused"], *(_TOY_TESTS if rehearse else ["tests"]), "-k", "not nccl")),

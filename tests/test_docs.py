@@ -26,6 +26,7 @@ NEEDS = {
     "matplotlib": r"\bplot\.|import matplotlib|from matplotlib",
     "torchmetrics": r"xclust\.torch|torchmetrics",
     "torch": r"import torch",
+    "faiss": r"import faiss",
     "lightning": r"import lightning",
     "numba": r'use_kernels\("fused"\)',
 }

@@ -18,6 +18,8 @@ NEEDS = {
     "deep_cluster.py": (["torch"], 0.5),
     "lightning_module.py": (["lightning"], 0.5),
     "sentence_embeddings.py": ([], 0.75),
+    "token_merging.py": (["torch"], 0.5),
+    "quantisation.py": ([], 0.6),
 }
 
 
@@ -33,7 +35,8 @@ def test_example_finds_clusters(name, data_file, tmp_path, monkeypatch, capsys):
     sanity_check = pytest.warns(UserWarning, match="has 128 rows, fewer than n_clusters=150")
     with sanity_check if name == "lightning_module.py" else nullcontext():
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-    assert float(re.findall(r"NMI ([\d.]+)", capsys.readouterr().out)[-1]) > least
+    scored = 2 if name == "quantisation.py" else 1  # the others print one for each epoch
+    assert min(map(float, re.findall(r"NMI ([\d.]+)", capsys.readouterr().out)[-scored:])) > least
 
 
 def expected_scores(true, pred):

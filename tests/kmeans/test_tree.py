@@ -61,3 +61,19 @@ def test_what_it_cannot_do_is_refused_by_name():
         xclust.kmeans(np.eye(4), 2, init="tree", metric="l1")
     with pytest.raises(ValueError, match="init='tree' does not work with sparse x"):
         xclust.kmeans(csr_array(np.eye(4)), 2, init="tree")
+
+
+@pytest.mark.slow
+def test_an_ivf_index_on_its_centres_recalls_as_much_as_on_faisss_own(data_file):
+    faiss, data = pytest.importorskip("faiss"), np.load(data_file("banking77_minilm.npz"))
+    x, queries = (data["X"][data["is_test"] == flag].astype(np.float32) for flag in (False, True))
+    truth, quantizer = faiss.knn(queries, x, 10)[1], faiss.IndexFlatL2(384)
+    quantizer.add(xclust.kmeans(x, 128, **ALONE | {"max_iter": 3}).centers)
+    ours, theirs = faiss.IndexIVFFlat(quantizer, 384, 128), faiss.index_factory(384, "IVF128,Flat")
+    theirs.train(x)
+    recalls = []
+    for index in (ours, theirs):
+        index.add(x)
+        index.nprobe = 4
+        recalls.append((index.search(queries, 10)[1][:, :, None] == truth[:, None, :]).any(axis=2).mean())
+    assert recalls[0] > recalls[1] - 0.01

@@ -51,6 +51,21 @@ def _seeded(move: Move) -> None:
     _expect("labels", labels, labels[classes])
 
 
+def _batch(move: Move) -> None:
+    """Three seeded problems of unequal length, whose clusters lie far apart."""
+    x, classes = _mixture(600, 24, 10)
+    x[np.arange(600), classes] += 200
+    mask = np.arange(200) < np.array([[200], [90], [30]])
+    batch = xclust.kmeans_batch(move(x.reshape(3, 200, 24)), 10, mask=mask, random_state=0)
+    for rows, real, labels, centers in zip(
+        x.reshape(3, 200, 24), mask, *map(to_host, (batch.labels, batch.centers)), strict=True
+    ):
+        _expect("labels", labels, np.where(real, labels[classes[:200]], -1))
+        _expect(
+            "centres", centers[labels[:10]], rows[real].reshape(-1, 10, 24).mean(axis=0, dtype=float), 1e-4
+        )
+
+
 def _search(move: Move) -> None:
     x = _mixture(340, 24, 10)[0]
     distances, labels = xclust.KMeansResult.from_centers(x[200:]).search(move(x[:200]), 5)
@@ -79,6 +94,7 @@ _JOBS: dict[str, Callable[[Move], None]] = {
     "k-means, small k": partial(_kmeans, d=24, k=10, replicates=3),
     "k-means, large k": partial(_kmeans, d=150, k=140, replicates=1),
     "k-means++": _seeded,
+    "batch": _batch,
     "search": _search,
     "label scores": _label_scores,
     "silhouette": _silhouettes,
