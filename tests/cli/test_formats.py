@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
-import scipy.sparse
 
 from xclust._cli.readers import DataFile, base
 from xclust._cli.readers.base import Reading
@@ -57,6 +56,7 @@ def save_xlsx(path):
     pd.DataFrame(X, columns=list("abcdef")).assign(y=Y).to_excel(path)
 
 
+MAPPED = ("a.npy", "a.fvecs", "a.h5")
 BOTH = {"X": X, "y": Y}
 # For each file: how to write it, and whether it holds the labels.
 FORMATS = {
@@ -144,14 +144,14 @@ def test_hdf5_that_was_never_filled(command):
     assert "4,000 bytes of data, but it holds 0" in command.error("fit", "a.h5", "-k", 2)
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if name not in ("a.npy", "a.fvecs")])
+@pytest.mark.parametrize("name", [name for name in FORMATS if name not in MAPPED])
 def test_more_than_memory_is_refused_with_the_sizes(command, monkeypatch, name):
     FORMATS[name][0](name)
     monkeypatch.setattr(base, "memory_bytes", lambda: 100)
     assert "of memory, and there are 100" in command.error("fit", name, "-k", 2)
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.fvecs"])
+@pytest.mark.parametrize("name", MAPPED)
 def test_a_mapped_file_is_loaded_only_for_what_cannot_stream(command, monkeypatch, name):
     FORMATS[name][0](name)
     median_cost = np.abs(X - np.median(X, axis=0)).sum()
@@ -159,9 +159,10 @@ def test_a_mapped_file_is_loaded_only_for_what_cannot_stream(command, monkeypatc
         median_cost
     )
     monkeypatch.setattr(base, "memory_bytes", lambda: 100)
-    assert command.json("fit", name, "-k", 1)["inertia"] == pytest.approx(30 * X.var(axis=0).sum())
-    assert "cannot stream" in command.error("fit", name, "-k", 1, "--metric", "cityblock")
-    assert "720 bytes" in command.error("fit", name, "-k", 1, "--standardize")
+    arguments = ("fit", name, "-k", 1, "--n-init", 1)
+    assert command.json(*arguments)["inertia"] == pytest.approx(30 * X.var(axis=0).sum())
+    assert command.json(*arguments, "--standardize")["inertia"] == pytest.approx(X.size)
+    assert "cannot stream" in command.error(*arguments, "--metric", "cityblock")
 
 
 class Trap:
@@ -220,8 +221,6 @@ def test_bfloat16(name):
 
 
 def test_bad_contents_are_named(command):
-    scipy.io.savemat("sparse.mat", {"X": scipy.sparse.csc_array(X.astype(float))})
-    assert "sparse" in command.error("fit", "sparse.mat", "-k", 2).split("error")[1].replace("sparse.mat", "")
     scipy.io.savemat("turned.mat", {"X": X.T, "y": Y})
     assert "save it transposed" in command.error("fit", "turned.mat", "-k", 2, "--labels", "y")
     np.save("nan.npy", np.where(np.arange(30)[:, None] == 17, np.nan, X))

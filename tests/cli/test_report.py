@@ -72,3 +72,11 @@ def test_odd_fits_without_labels(command, flags):
     np.save("a.npy", np.eye(5))
     command.ok("fit", "a.npy", *flags.split(), "--n-init", 1, "--report", "a.html")
     assert len(Page("a.html").pictures) == (2 if "metric" in flags else 1)
+
+
+def test_a_sweep_s_page_has_its_curves_and_figures(command, iris_csv):
+    rows = command.json("sweep", iris_csv, "-k", "1,2,4", "--n-init", 1, "--report", "a.html")["rows"]
+    page = Page("a.html")
+    assert f"4 {rows[2]['inertia']:.4f} {rows[2]['silhouette']:.4f}" in page.text
+    assert any("silhouette" in text.lower() for text in page.pictures[0])
+    assert "--overwrite" in command.error("sweep", iris_csv, "-k", "2:3", "--report", "a.html")

@@ -37,7 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as request:
         return request.code if isinstance(request.code, int) else 1
     except MemoryError as error:
-        return _fail(f"out of memory ({error}); save the data as .npy, which is memory-mapped", 1)
+        return _fail(
+            f"out of memory ({error}); lower -k or --n-init, or save the data as .npy, which is mapped", 1
+        )
     except (ValueError, TypeError, OSError, ImportError, RuntimeError) as error:
         return _fail(str(error), 1)
     finally:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
 
 app = Typer(
     help="Cluster the rows of a file with k-means, and score clusterings. Start with: xclust demo",
@@ -18,11 +18,12 @@ def _option(flag: str, metavar: str, text: str, **limits: Any) -> Any:
     return Option(flag, metavar=metavar, help=text, **limits)
 
 
-File = Annotated[
-    str,
+Files = Annotated[
+    list[str],
     Argument(
-        metavar="FILE",
-        help="CSV or other text, xlsx, Parquet, npy, npz, mat, HDF5, safetensors, pt, fvecs, IDX.",
+        metavar="FILE...",
+        help="One file, several, or a folder: CSV or other text, JSON Lines, xlsx, Parquet, npy, npz, mat, "
+        "HDF5, h5ad, safetensors, pt, fvecs, IDX, word vectors, LIBSVM, ARFF, Matrix Market.",
     ),
 ]
 Labels = Annotated[
@@ -36,6 +37,13 @@ Features = Annotated[
     _option("--features", "NAMES", "Columns to use, with commas between, or an array. Default: all numbers."),
 ]
 Replicates = Annotated[int, _option("--n-init", "N", "Replicates; the best is kept.", min=1)]
+Init = Annotated[
+    str, _option("--init", "START", "k-means++, random, tree; in fit, also a model or a file of centres.")
+]
+MaxIter = Annotated[int, _option("--max-iter", "N", "The most iterations; 0 labels by the starts.", min=0)]
+Tol = Annotated[float, _option("--tol", "T", "Stop when the centres move this little.", min=0)]
+Refine = Annotated[bool, Option("--refine", help="Search on from the best replicate for a lower inertia.")]
+TrainSize = Annotated[int | None, _option("--train-size", "N", "Fit on N sampled rows; label all.", min=1)]
 Seed = Annotated[int | None, _option("--seed", "S", "Makes the run repeatable.", min=0)]
 Metric = Annotated[str, _option("--metric", "M", "euclidean, cosine, correlation, cityblock or hamming.")]
 Device = Annotated[str | None, _option("--device", "D", "Where to compute, such as cuda or cuda:1.")]
@@ -44,6 +52,13 @@ Sep = Annotated[str | None, _option("--sep", "C", "The separator in a text file:
 Decimal = Annotated[str | None, _option("--decimal", "C", "The decimal mark: . or ,")]
 SkipRows = Annotated[int | None, _option("--skip-rows", "N", "Rows to pass over above a table.", min=0)]
 Encoding = Annotated[str | None, _option("--encoding", "E", "The encoding of text files. Default: utf-8.")]
+NoQuotes = Annotated[bool, Option("--no-quotes", help="Read quotes in a text file as any other character.")]
+Keep = Annotated[
+    list[str] | None,
+    _option("--keep", "COLUMNS", "Copy these ids or texts beside the labels; commas between."),
+]
+Distance = Annotated[bool, Option("--distance", help="Add each row's distance to its centre.")]
+Report = Annotated[Path | None, _option("--report", "FILE.html", "Write a page of scores and plots.")]
 Out = Annotated[Path | None, _option("--out", "DIR", "Write the results into this directory.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of tables.")]
@@ -67,12 +82,17 @@ def check() -> int:
 
 @app.command()
 def fit(
-    file: File,
+    files: Files,
     k: Annotated[int, _option("-k", "K", "The number of clusters.", min=1)],
     n_init: Replicates = 10,
     labels: Labels = None,
     seed: Seed = None,
     metric: Metric = "euclidean",
+    init: Init = "k-means++",
+    max_iter: MaxIter = 300,
+    tol: Tol = 1e-4,
+    refine: Refine = False,
+    train_size: TrainSize = None,
     device: Device = None,
     features: Features = None,
     standardize: Standardize = False,
@@ -80,50 +100,70 @@ def fit(
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
     encoding: Encoding = None,
+    no_quotes: NoQuotes = False,
+    keep: Keep = None,
+    distance: Distance = False,
     out: Out = None,
     overwrite: Overwrite = False,
-    report: Annotated[
-        Path | None, _option("--report", "FILE.html", "Write a page of scores and plots.")
-    ] = None,
+    report: Report = None,
     as_json: Json = False,
 ) -> None:
     """Cluster the rows of a file, and score the clusters."""
-    from xclust._cli import jobs
+    from xclust._cli import flags, jobs
 
-    request = jobs.Request(file, jobs.Reading(sep, decimal, skip_rows, encoding), features, labels)
-    options = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
-    jobs.fit(request, k, options, standardize, jobs.Outputs(out, report, overwrite), as_json)
+    reading = flags.reading(sep, decimal, skip_rows, encoding, no_quotes, keep)
+    request = jobs.Request(files, reading, features, [] if labels is None else [labels])
+    options: dict[str, Any] = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
+    options |= {"init": init, "max_iter": max_iter, "tol": tol, "refine": refine, "train_size": train_size}
+    outputs = jobs.Outputs(out, report, overwrite)
+    jobs.fit(request, k, options, outputs, standardize=standardize, distance=distance, as_json=as_json)
 
 
 # Unknown options are let through so that the position -1 can be an argument.
 @app.command(context_settings={"ignore_unknown_options": True})
 def score(
-    true: Annotated[
-        str, Argument(metavar="TRUE", help="The classes: FILE, FILE:NAME, or a column of --data.")
+    names: Annotated[
+        list[str],
+        Argument(
+            metavar="[TRUE] PRED",
+            help="The classes and the clusters: each a FILE, FILE:NAME, or a column of --data. "
+            "With --data, the clusters are enough.",
+        ),
     ],
-    pred: Annotated[str, Argument(metavar="PRED", help="The clusters, given in the same way.")],
     data: Annotated[str | None, _option("--data", "FILE", "The rows, for the internal indices.")] = None,
+    metric: Annotated[
+        str | None, _option("--metric", "M", "For silhouette and Dunn; as in fit. Default: euclidean.")
+    ] = None,
     features: Features = None,
     sep: Sep = None,
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
     encoding: Encoding = None,
+    no_quotes: NoQuotes = False,
     as_json: Json = False,
 ) -> None:
-    """Score clusters against true classes."""
-    from xclust._cli import jobs
+    """Score clusters against true classes, by their rows, or both."""
+    if len(names) > 2 or (len(names) == 1 and data is None):
+        raise BadParameter(f"give TRUE and PRED, or PRED and --data, not {' '.join(names)}")
+    from xclust._cli import flags, jobs
 
-    jobs.score(true, pred, data, features, jobs.Reading(sep, decimal, skip_rows, encoding), as_json)
+    reading = flags.reading(sep, decimal, skip_rows, encoding, no_quotes)
+    jobs.score(names, data, features, metric, reading, as_json)
 
 
 @app.command()
 def sweep(
-    file: File,
-    k: Annotated[str, _option("-k", "FROM:TO", "The numbers of clusters, both ends included, as in 2:20.")],
+    files: Files,
+    k: Annotated[str, _option("-k", "KS", "As in 8,16,32 or 2:20 or 10:100:10; both ends are included.")],
     n_init: Replicates = 10,
     labels: Labels = None,
     seed: Seed = None,
     metric: Metric = "euclidean",
+    init: Init = "k-means++",
+    max_iter: MaxIter = 300,
+    tol: Tol = 1e-4,
+    refine: Refine = False,
+    train_size: TrainSize = None,
     device: Device = None,
     features: Features = None,
     standardize: Standardize = False,
@@ -131,33 +171,47 @@ def sweep(
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
     encoding: Encoding = None,
+    no_quotes: NoQuotes = False,
+    overwrite: Overwrite = False,
+    report: Report = None,
     as_json: Json = False,
 ) -> None:
-    """Fit and score each number of clusters in a range."""
-    from xclust._cli import jobs
+    """Fit and score several numbers of clusters."""
+    from xclust._cli import flags, jobs
 
-    request = jobs.Request(file, jobs.Reading(sep, decimal, skip_rows, encoding), features, labels)
-    options = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
-    jobs.sweep(request, k, options, standardize, as_json)
+    reading = flags.reading(sep, decimal, skip_rows, encoding, no_quotes)
+    request = jobs.Request(files, reading, features, [] if labels is None else [labels])
+    options: dict[str, Any] = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
+    options |= {"init": init, "max_iter": max_iter, "tol": tol, "refine": refine, "train_size": train_size}
+    outputs = jobs.Outputs(None, report, overwrite)
+    jobs.sweep(request, flags.cluster_counts(k), options, outputs, standardize=standardize, as_json=as_json)
 
 
 @app.command()
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model file, or the directory of fit --out.")],
-    file: File,
+    files: Files,
     labels: Labels = None,
+    top: Annotated[
+        int | None, _option("--top", "N", "Give the N nearest centres, with distances.", min=1)
+    ] = None,
     device: Device = None,
     features: Features = None,
     sep: Sep = None,
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
     encoding: Encoding = None,
+    no_quotes: NoQuotes = False,
+    keep: Keep = None,
+    distance: Distance = False,
     out: Out = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Print each row's nearest centre in a saved model."""
-    from xclust._cli import jobs
+    from xclust._cli import flags, jobs
 
-    request = jobs.Request(file, jobs.Reading(sep, decimal, skip_rows, encoding), features, labels)
-    jobs.predict(model, request, device, jobs.Outputs(out, None, overwrite), as_json)
+    reading = flags.reading(sep, decimal, skip_rows, encoding, no_quotes, keep)
+    request = jobs.Request(files, reading, features, [] if labels is None else [labels])
+    outputs, top = jobs.Outputs(out, None, overwrite), top or (1 if distance else None)
+    jobs.predict(model, request, outputs, device=device, top=top, as_json=as_json)

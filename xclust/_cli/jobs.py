@@ -1,9 +1,8 @@
 """What each command does."""
 
-import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import resources
 from pathlib import Path
@@ -12,39 +11,25 @@ from typing import Any
 import numpy as np
 
 import xclust
-from xclust._cli import terminal
+from xclust._backends import pick, tiles
+from xclust._checks import check_finite
+from xclust._cli import prepare, terminal
+from xclust._cli.inputs import Columns, Dataset, Request, note_lookalikes
 from xclust._cli.model import dump_fit, load_fit
-from xclust._cli.outputs import Outputs, Writer, centers_csv, label_lines, labels_csv
-from xclust._cli.readers import DataFile, read_label_files, split_name
+from xclust._cli.outputs import Outputs, Writer, centers_csv, csv_lines, labels_csv, plain_cells, with_results
+from xclust._cli.prepare import INIT_METHODS, MODEL_FILE
+from xclust._cli.readers import read_label_files, split_name
 from xclust._cli.readers.base import Features, InputError, Origin, Reading, check_fits, listing, require
 from xclust._cli.scaling import Scaling
 from xclust._cli.summary import Fit, to_json
 from xclust._kernels.dispatch import paths_taken
 from xclust._text import say
+from xclust.metrics._candidates import check_scoring, score_candidates
 from xclust.metrics._external.contingency import EXTERNAL
+from xclust.metrics._indices.sample import Sampling
 
-MODEL_FILE = "model.npz"
 ALL_PAIRS_ROWS = 50_000  # beyond this, the scores that visit all pairs of rows would take minutes
 _FIT_FILES = ("labels.csv", "centers.csv", "scores.json", MODEL_FILE)
-
-
-@dataclass(frozen=True)
-class Request:
-    """Which file to read, how, and what to take from it."""
-
-    file: str
-    reading: Reading
-    features: str | None
-    labels: str | None
-
-    @property
-    def paths(self) -> list[Path]:
-        return [split_name(argument)[0] for argument in (self.file, self.labels) if argument]
-
-    def read(self, like: Origin | None = None) -> tuple[Features, np.ndarray | None]:
-        labels = [] if self.labels is None else [self.labels]
-        data, found = DataFile(self.file, self.reading).read(self.features, *labels, like=like)
-        return data, found[0] if found else None
 
 
 class Notes:
@@ -60,24 +45,34 @@ class Notes:
                 self._write(line)
             self._said = len(self.lines)
 
+    def wrote(self, paths: list[Path]) -> None:
+        self.lines += [f"wrote {listing(paths)}"] if paths else []
+
 
 def _prepare(
-    request: Request, most_clusters: int, metric: str, standardize: bool
-) -> tuple[Features, np.ndarray | None, Scaling | None]:
-    if standardize and metric == "hamming":
+    request: Request,
+    ks: Sequence[int],
+    options: dict[str, Any],
+    standardize: bool,
+    *,
+    with_texts: bool = False,
+) -> tuple[Dataset, Scaling | None]:
+    if standardize and options["metric"] == "hamming":
         raise InputError("--metric hamming needs the zeros and ones as they are; leave out --standardize")
-    data, truth = request.read()
-    if most_clusters > len(data.x):
-        raise InputError(f"-k {most_clusters} is more than the {len(data.x):,} rows of {request.file}")
+    read = request.read(with_texts=with_texts)
+    count, width = read.features.x.shape
+    if max(ks) > count:
+        raise InputError(f"-k {max(ks)} is more than the {count:,} rows of {request.title}")
+    size = options["n_init"] * (4 * max(ks) * width + min(count, options["train_size"] or count))
+    what = f"--n-init {options['n_init']} with -k {max(ks)} on {count:,} x {width:,} values"
+    check_fits(what, size, "lower them")
+    data = prepare.suited(read.features, options["metric"], standardize, request.reading.notes)
     scaling = Scaling.of(data.x) if standardize else None
-    if scaling:
-        data = replace(data, x=scaling.apply(data.x), mapped=False)
-    elif data.mapped and metric == "cityblock":
-        check_fits(
-            f"--metric cityblock cannot stream, so {request.file}", data.x.nbytes, "use another metric"
-        )
-        data = replace(data, x=np.array(data.x), mapped=False)
-    return data, truth, scaling
+    return replace(read, features=prepare.scaled(data, scaling)), scaling
+
+
+def _truth(read: Dataset) -> np.ndarray | None:
+    return read.labels[0] if read.labels else None
 
 
 def _cluster(
@@ -120,74 +115,137 @@ def _show(done: Fit, notes: Notes, as_json: bool) -> None:
 
 
 def fit(
-    request: Request, k: int, options: dict[str, Any], standardize: bool, outputs: Outputs, as_json: bool
+    request: Request,
+    k: int,
+    options: dict[str, Any],
+    outputs: Outputs,
+    *,
+    standardize: bool,
+    distance: bool,
+    as_json: bool,
 ) -> None:
-    outputs.check(_FIT_FILES, request.paths)
+    start = None if options["init"] in INIT_METHODS else options["init"]
+    outputs.check(_FIT_FILES, request.paths + ([prepare.model_path(split_name(start)[0])] if start else []))
+    if (request.reading.keep or distance) and not outputs.directory:
+        raise InputError("--keep and --distance add columns to labels.csv; pass --out DIR to write it")
     if outputs.report:
-        require("matplotlib", "plot", "--report")
-    notes = Notes(request.reading.notes)
-    done = _cluster(request.file, *_prepare(request, k, options["metric"], standardize), k, options, notes)
-    origin = done.data.origin
+        require("matplotlib", "--report", "plot")
+    read, scaling = _prepare(request, [k], options, standardize, with_texts=bool(outputs.report))
+    data, notes = read.features, Notes(request.reading.notes)
+    if start is not None:
+        options = options | {"init": prepare.starting_centers(start, data, scaling, request.reading)}
+    done = _cluster(request.title, data, _truth(read), scaling, k, options, notes)
+    distances = _own_distances(done.result, data.x, options["device"])[:, None] if distance else None
     writers: list[Writer] = [
-        labels_csv(done.result.labels),
-        centers_csv(done.centers, origin.names or origin.positions or range(done.data.x.shape[1])),
+        labels_csv(with_results(read.kept, done.result.labels[:, None], distances)),
+        centers_csv(done.centers, data.origin.names or data.origin.positions or range(data.x.shape[1])),
         lambda file: file.write(f"{to_json(done.record())}\n".encode()),
         partial(dump_fit, done),
     ]
     page = None
     if outputs.report:
-        from xclust._cli.report import render
+        from xclust._cli.report import render_fit
 
-        page = render(done).encode()
-    written = outputs.write(dict(zip(_FIT_FILES, writers, strict=True)), page)
-    notes.lines += [f"wrote {listing(written)}"] if written else []
+        page = render_fit(done).encode()
+    notes.wrote(outputs.write(dict(zip(_FIT_FILES, writers, strict=True)), page))
     _show(done, notes, as_json)
 
 
+def _own_distances(result: xclust.KMeansResult, x: Any, device: str | None) -> np.ndarray:
+    """Each row's distance to its centre, which under bounds on size need not be the nearest."""
+    distances, nearest = (found[:, 0] for found in result.search(x, device=device))
+    moved = np.flatnonzero(nearest != result.labels)
+    for tile in tiles(len(moved), max(result.centers.shape), distances):
+        rows = moved[tile]
+        distances[rows] = result.transform(pick(x, rows))[np.arange(len(rows)), result.labels[rows]]
+    return distances
+
+
 def score(
-    true: str, pred: str, data: str | None, features: str | None, reading: Reading, as_json: bool
+    names: list[str],
+    data: str | None,
+    features: str | None,
+    metric: str | None,
+    reading: Reading,
+    as_json: bool,
 ) -> None:
-    x = None
+    """`names` are those of the true labels, if there are any, and of the clusters."""
     if data is not None:
-        rows, (labels_true, labels_pred) = DataFile(data, reading).read(features, true, pred)
-        x = rows.x
-    elif features is not None:
-        raise InputError("--features chooses among the columns of --data; pass that too")
+        read = Request([data], reading, features, names).read()
+        labels, metric = read.labels, metric or "euclidean"
+        x = prepare.suited(replace(read.features, mapped=False), metric, False, reading.notes).x
+        scores = _scores_with_rows(
+            x, labels[0] if len(labels) > 1 else None, labels[-1], metric, reading.notes
+        )
+    elif features is not None or metric is not None:
+        raise InputError("--features and --metric are about the rows of --data; pass that too")
     else:
-        labels_true, labels_pred = read_label_files(true, pred, reading)
-    all_pairs = x is not None and _all_pairs_are_quick(x, reading.notes)
-    scores = xclust.evaluate(labels_true, labels_pred, x=x, scores="all" if all_pairs else None)
-    mapping = xclust.match_labels(labels_true, labels_pred).mapping
+        labels = read_label_files(names[0], names[1], reading)
+        note_lookalikes(labels, reading.notes)
+        scores = xclust.evaluate(labels[0], labels[1])
+    mapping = xclust.match_labels(labels[0], labels[1]).mapping if len(labels) > 1 else {}
     Notes(reading.notes).say()
     if as_json:
         print(to_json({"mapping": mapping, "scores": scores}))
-    else:
+        return
+    if mapping:
         terminal.print_mapping(mapping)
         print()
-        terminal.print_scores(scores, len(labels_true))
+    terminal.print_scores(scores, len(labels[0]))
 
 
-def _all_pairs_are_quick(x: np.ndarray, notes: list[str]) -> bool:
-    if len(x) > ALL_PAIRS_ROWS:
+def _scores_with_rows(
+    x: Any, truth: np.ndarray | None, clusters: np.ndarray, metric: str, notes: list[str]
+) -> dict[str, float]:
+    if not _all_pairs_are_quick(x, notes):
+        own = "euclidean" if metric in ("correlation", "hamming") else metric  # these scores use neither
+        scores = xclust.evaluate(truth, clusters, x=x, metric=own)
+    elif metric in ("correlation", "hamming"):  # as a sweep scores them
+        check_finite(x, "the data")
+        keys = check_scoring(x, truth, "all")
+        (scores,) = score_candidates(x, [clusters], truth, keys, metric, Sampling.of(None, None))
+    else:
+        scores = xclust.evaluate(truth, clusters, x=x, scores="all", metric=metric)
+    if not scores:
+        raise InputError("without true labels, scores need two clusters or more, and fewer than the rows")
+    return scores
+
+
+def _all_pairs_are_quick(x: Any, notes: list[str]) -> bool:
+    if x.shape[0] > ALL_PAIRS_ROWS:
         notes.append(
             f"over {ALL_PAIRS_ROWS:,} rows: left out the scores that visit all pairs, as silhouette does"
         )
-    return len(x) <= ALL_PAIRS_ROWS
+    return x.shape[0] <= ALL_PAIRS_ROWS
 
 
-def sweep(request: Request, span: str, options: dict[str, Any], standardize: bool, as_json: bool) -> None:
-    ends = re.fullmatch(r"(\d+):(\d+)", span.strip())
-    if not ends or not 1 <= int(ends[1]) <= int(ends[2]):
-        raise InputError(f"-k must be FROM:TO with 1 <= FROM <= TO, as in 2:20, not {span!r}")
-    ks = range(int(ends[1]), int(ends[2]) + 1)
+def sweep(
+    request: Request,
+    ks: list[int],
+    options: dict[str, Any],
+    outputs: Outputs,
+    *,
+    standardize: bool,
+    as_json: bool,
+) -> None:
+    outputs.check([], request.paths)
+    if options["init"] not in INIT_METHODS:
+        raise InputError(
+            f"--init must be one of {', '.join(INIT_METHODS)} in a sweep, not {options['init']!r}"
+        )
+    if outputs.report:
+        require("matplotlib", "--report", "plot")
     notes = Notes(request.reading.notes)
-    data, truth, _ = _prepare(request, ks[-1], options["metric"], standardize)
-    quick = _all_pairs_are_quick(data.x, notes.lines)
+    read, _ = _prepare(request, ks, options, standardize)
+    x, truth = read.features.x, _truth(read)
+    quick = _all_pairs_are_quick(x, notes.lines)
     notes.say(early=True)
     scores = None if quick else [*([] if truth is None else EXTERNAL), "davies_bouldin", "calinski_harabasz"]
-    swept = xclust.sweep_k(
-        data.x, ks, labels_true=truth, scores=scores, progress=sys.stderr.isatty(), **options
-    )
+    swept = xclust.sweep_k(x, ks, labels_true=truth, scores=scores, progress=sys.stderr.isatty(), **options)
+    if outputs.report:
+        from xclust._cli.report import render_sweep
+
+        notes.wrote(outputs.write({}, render_sweep(request.title, swept, notes.lines, standardize).encode()))
     notes.say()
     if as_json:
         print(to_json({"rows": swept.rows}))
@@ -195,31 +253,51 @@ def sweep(request: Request, span: str, options: dict[str, Any], standardize: boo
         terminal.print_sweep(swept.rows)
 
 
-def predict(model: Path, request: Request, device: str | None, outputs: Outputs, as_json: bool) -> None:
-    model = model / MODEL_FILE if model.is_dir() else model
+def predict(
+    model: Path, request: Request, outputs: Outputs, *, device: str | None, top: int | None, as_json: bool
+) -> None:
+    """With `top`, so many nearest centres and their distances."""
+    model, notes = prepare.model_path(model), Notes(request.reading.notes)
     outputs.check(["labels.csv"], [model, *request.paths])
     result, origin, scaling = load_fit(model)
-    data, truth = request.read(like=origin)
+    if top is not None and top > len(result.centers):
+        raise InputError(f"--top {top} is more than the {len(result.centers):,} centres of {model}")
+    read = request.read(like=origin)
+    data, result = prepare.aligned(read.features, result, origin, scaling)
     count, width = result.centers.shape
     if data.x.shape[1] != width:
         raise InputError(
             f"the model has {width:,} features{f' ({listing(origin.names)})' if origin.names else ''}, but "
-            f"{request.file} gave {data.x.shape[1]:,}; choose them with --features"
+            f"{request.title} gave {data.x.shape[1]:,}; choose them with --features"
         )
-    notes = Notes(request.reading.notes)
     if origin.names and not data.origin.names:
         notes.lines.append(
-            f"{request.file} has no column names: took its columns for {listing(origin.names)}"
+            f"{request.title} has no column names: took its columns for {listing(origin.names)}"
         )
-    labels = result.predict(scaling.apply(data.x) if scaling else data.x, device=device)
-    scores = {} if truth is None else xclust.evaluate(truth, labels)
-    written = outputs.write({"labels.csv": labels_csv(labels)})
-    notes.lines += [f"wrote {listing(written)}"] if written else []
+    data = prepare.suited(replace(data, mapped=False), result.metric, bool(scaling), notes.lines)
+    x = prepare.scaled(data, scaling).x
+    distances, nearest = (
+        result.search(x, top, device=device) if top else (None, result.predict(x, device=device)[:, None])
+    )
+    labels, columns = nearest[:, 0], with_results(read.kept, nearest, distances)
+    scores = xclust.evaluate(read.labels[0], labels) if read.labels else {}
+    notes.wrote(outputs.write({"labels.csv": labels_csv(columns)}))
     notes.say()
     if as_json:
-        sizes = np.bincount(labels, minlength=count).tolist()
-        print(to_json({"labels": labels.tolist(), "sizes": sizes, "scores": scores}))
-    elif scores:
+        record = {"labels": labels.tolist(), "sizes": np.bincount(labels, minlength=count).tolist()}
+        print(to_json(record | {"scores": scores} | _asked_for(read.kept, nearest, distances)))
+        return
+    if not outputs.directory and (len(columns) > 1 or not scores):
+        sys.stdout.writelines(csv_lines(columns, header=len(columns) > 1))
+        print(end="\n" * bool(scores))
+    if scores:
         terminal.print_scores(scores, len(labels))
-    elif not written:
-        print(label_lines(labels), end="")
+
+
+def _asked_for(kept: Columns, nearest: np.ndarray, distances: np.ndarray | None) -> dict[str, Any]:
+    record: dict[str, Any] = {"kept": {name: plain_cells(values) for name, values in kept}} if kept else {}
+    return (
+        record
+        if distances is None
+        else record | {"nearest": nearest.tolist(), "distances": distances.tolist()}
+    )

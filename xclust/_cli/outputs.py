@@ -3,7 +3,8 @@
 import csv
 import io
 import os
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import IO
 
 import numpy as np
 
+from xclust._backends import chunks
+from xclust._cli.inputs import Columns
 from xclust._cli.readers.base import InputError
 from xclust._files import atomic_write
 from xclust._text import printable
@@ -65,12 +68,53 @@ class Outputs:
         return paths
 
 
-def label_lines(labels: np.ndarray) -> str:
-    return "".join(f"{label}\n" for label in labels.tolist())
+def with_results(kept: Columns, nearest: np.ndarray, distances: np.ndarray | None) -> Columns:
+    """The columns of labels.csv, from the (rows, n) nearest clusters and their distances."""
+    columns = []
+    for rank in range(nearest.shape[1]):
+        suffix = f"_{rank + 1}" if rank else ""
+        columns.append((f"cluster{suffix}", nearest[:, rank]))
+        if distances is not None:
+            columns.append((f"distance{suffix}", distances[:, rank]))
+    ours = {name for name, _ in columns}
+    return [(f"input_{name}" if name.lower() in ours else name, values) for name, values in kept] + columns
 
 
-def labels_csv(labels: np.ndarray) -> Writer:
-    return lambda file: file.write(f"cluster\n{label_lines(labels)}".encode())
+def plain_cells(values: np.ndarray) -> list[str | int | float | None]:
+    """A column as text, numbers, and None for what is missing."""
+    cells = [cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in values.tolist()]
+    cells = [None if cell != cell else cell for cell in cells]
+    return [cell if isinstance(cell, int | float | None) else str(cell) for cell in cells]
+
+
+def _csv_cell(cell: object) -> str:
+    if not isinstance(cell, str):
+        return "" if cell is None else str(cell)
+    # Line breaks and tabs are part of a sentence; other controls are spelled out.
+    text = re.sub(r"[^\n\t]+", lambda piece: printable(piece[0]), cell.replace("\r\n", "\n"))
+    text = text if re.fullmatch(r"-\d+(\.\d+)?", text) else _not_a_formula(text)
+    # A spreadsheet may also split at semicolons or tabs.
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,;"\n\t]', text) else text
+
+
+def csv_lines(columns: Columns, *, header: bool = True) -> Iterator[str]:
+    """The text of a table, some thousands of lines at a time."""
+
+    def texts(values: np.ndarray) -> Iterable[str]:
+        if values.dtype.kind == "f":  # NumPy gives a float32 no more digits than it has
+            return np.where(np.isnan(values), "", values.astype(str)).tolist()
+        return map(str, values.tolist()) if values.dtype.kind in "iu" else map(_csv_cell, plain_cells(values))
+
+    if header:
+        yield ",".join(_csv_cell(name) for name, _ in columns) + "\n"
+    for rows in chunks(len(columns[0][1]), 1 << 14):
+        yield (
+            "\n".join(map(",".join, zip(*(texts(values[rows]) for _, values in columns), strict=True))) + "\n"
+        )
+
+
+def labels_csv(columns: Columns) -> Writer:
+    return lambda file: file.writelines(map(str.encode, csv_lines(columns)))
 
 
 def centers_csv(centers: np.ndarray, names: Sequence[object]) -> Writer:

@@ -17,7 +17,8 @@ from matplotlib.figure import Figure
 
 from xclust import plot
 from xclust._cli.readers.cells import clean
-from xclust._cli.summary import SCORES, Fit, figure
+from xclust._cli.summary import SCORES, SWEEP_ADVICE, Fit, figure, sweep_table
+from xclust._sweep import Sweep
 from xclust._text import printable
 from xclust.plot._fits import is_picture
 
@@ -27,11 +28,41 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "xclust", "text.usetex": False}
 
 
-def render(fit: Fit) -> str:
+def render_fit(fit: Fit) -> str:
     fit = _with_class_names(fit)
-    title = _text(f"{Path(fit.source).name}: {len(fit.result.centers)} clusters")
+    plots = f'<div class="plots">{"".join(_plots(fit))}</div>'
+    sections = {"Plots": plots, "Scores": _scores(fit), "Clusters": _clusters(fit)}
+    title = f"{Path(fit.source).name}: {len(fit.result.centers)} clusters"
+    return _page(title, _headlines(fit), _notes(fit.notes, fit.scaling is not None), sections)
+
+
+def render_sweep(source: str, swept: Sweep, notes: list[str], standardized: bool) -> str:
+    ks, (header, rows) = list(swept.results), sweep_table(swept.rows)
+    result = swept.results[ks[0]]
+    facts = [
+        ("Rows × features", f"{len(result.labels):,} × {result.centers.shape[1]:,}"),
+        ("Metric", result.metric),
+    ]
+    if scored := [row for row in swept.rows if "silhouette" in row]:
+        facts.append(
+            ("k of the highest silhouette", str(max(scored, key=lambda row: row["silhouette"])["k"]))
+        )
+    curves = _picture(lambda ax: plot.sweep(swept, ax=ax), SWEEP_ADVICE, (11, 6.5))
+    sections = {
+        "Curves": f'<div class="plots">{curves}</div>',
+        "Scores": _table(header, rows, "r" * len(header)),
+    }
+    return _page(
+        f"{Path(source).name}: {ks[0]} to {ks[-1]} clusters", facts, _notes(notes, standardized), sections
+    )
+
+
+def _page(title: str, facts: Iterable[tuple[str, str]], notes: str, sections: dict[str, str]) -> str:
+    """All but the title is HTML."""
+    title = _text(title)
     style = resources.files("xclust._cli").joinpath("report.css").read_text(encoding="utf-8")
-    headlines = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in _headlines(fit))
+    headlines = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in facts)
+    body = "\n".join(f"<h2>{heading}</h2>\n{content}" for heading, content in sections.items())
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -44,21 +75,16 @@ def render(fit: Fit) -> str:
 <body>
 <h1>{title}</h1>
 <dl>{headlines}</dl>
-<ul class="notes">{_notes(fit)}</ul>
-<h2>Plots</h2>
-<div class="plots">{"".join(_plots(fit))}</div>
-<h2>Scores</h2>
-{_scores(fit)}
-<h2>Clusters</h2>
-{_clusters(fit)}
+<ul class="notes">{notes}</ul>
+{body}
 </body>
 </html>
 """
 
 
-def _notes(fit: Fit) -> str:
-    scaled = [] if fit.scaling is None else ["each column was scaled to mean 0 and variance 1"]
-    return "".join(f"<li>{_text(note)}</li>" for note in [*fit.notes, *scaled])
+def _notes(notes: list[str], standardized: bool) -> str:
+    scaled = ["each column was scaled to mean 0 and variance 1"] * standardized
+    return "".join(f"<li>{_text(note)}</li>" for note in [*notes, *scaled])
 
 
 def _text(value: object, most: int | None = None) -> str:
@@ -130,9 +156,11 @@ def _clusters(fit: Fit) -> str:
 def _descriptions(fit: Fit) -> np.ndarray | None:
     """What to show of a row: the text that best tells rows apart, such as sentences, else the class."""
     columns = [load() for load in fit.data.texts.values()]
-    columns = [column for column in columns if len(column) == len(fit.data.x)]
+    columns = [column for column in columns if len(column) == fit.data.x.shape[0]]
     samples = [set(map(clean, column[:1000])) for column in columns]
-    lengths = [sum(map(len, sample)) * (2 * len(sample) > min(1000, len(fit.data.x))) for sample in samples]
+    lengths = [
+        sum(map(len, sample)) * (2 * len(sample) > min(1000, fit.data.x.shape[0])) for sample in samples
+    ]
     return columns[int(np.argmax(lengths))] if any(lengths) else fit.truth
 
 
@@ -171,7 +199,7 @@ def _plots(fit: Fit) -> Iterator[str]:
             "Each centre, drawn as an image under its cluster's number.",
             (11, 8) if large else None,
         )
-    if 1 < np.count_nonzero(result.sizes) < len(x):
+    if 1 < np.count_nonzero(result.sizes) < x.shape[0]:
         yield _picture(
             lambda ax: plot.silhouettes(x, result, ax=ax),
             "Each row's silhouette: near 1 deep in its cluster, near 0 on a border, below 0 if misplaced.",

@@ -1,12 +1,16 @@
 """`--standardize`."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from xclust._backends import tiles, working_float
+from xclust._backends import tiles
+from xclust._backends.lazy import LazyMatrix, in_memory
 from xclust._checks import check_finite
-from xclust._cli.readers.base import check_fits
+from xclust._cli.readers import base
+from xclust._data.standardized import Standardized
 
 
 @dataclass(frozen=True)
@@ -17,27 +21,25 @@ class Scaling:
     scale: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray) -> "Scaling":
-        _check_copy_fits(x)
+    def of(cls, x: Any) -> "Scaling":
         check_finite(x, "the data")
-        low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
+        (count, width), total = x.shape, np.zeros(x.shape[1])
+        low, high = np.full(width, np.inf), np.full(width, -np.inf)
+        for rows in tiles(count, width, x):
+            block = x[rows]
+            low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
+            total += block.sum(axis=0, dtype=np.float64)
         constant = low == high
-        mean = np.where(constant, low, x.mean(axis=0, dtype=np.float64))
+        mean = np.where(constant, low, total / count)
         spread = np.where(constant, 1, high - low)  # dividing by it keeps the squares within range
-        squares = sum((((x[rows] - mean) / spread) ** 2).sum(axis=0) for rows in tiles(len(x), x.shape[1], x))
-        return cls(mean, np.where(constant, 1, spread * np.sqrt(squares / len(x))))
+        squares = sum((((x[rows] - mean) / spread) ** 2).sum(axis=0) for rows in tiles(count, width, x))
+        return cls(mean, np.where(constant, 1, spread * np.sqrt(squares / count)))
 
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        _check_copy_fits(x)
-        scaled = np.empty(x.shape, working_float(x))
-        for rows in tiles(len(x), x.shape[1], x):
-            scaled[rows] = (x[rows] - self.mean) / self.scale
-        return scaled
+    def apply(self, x: Any) -> Any:
+        """A scaled copy of one array that has room for it. Other rows are scaled as they are read."""
+        scaled = Standardized(x, self.mean, self.scale)
+        fits = 2 * math.prod(x.shape) * scaled.dtype.itemsize < base.memory_bytes()
+        return in_memory(scaled) if fits and not isinstance(x, LazyMatrix) else scaled
 
     def undo(self, centers: np.ndarray) -> np.ndarray:
         return centers * self.scale + self.mean
-
-
-def _check_copy_fits(x: np.ndarray) -> None:
-    size = x.size * np.dtype(working_float(x)).itemsize
-    check_fits("a standardised copy of the data", size, "scale the file's columns beforehand")

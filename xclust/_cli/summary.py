@@ -44,6 +44,9 @@ SCORES = {
     "calinski_harabasz": Score("Calinski-Harabasz", "higher", "Variance between clusters over that within."),
     "dunn": Score("Dunn", "higher", "The least gap between clusters over the largest diameter."),
 }
+SWEEP_ADVICE = (
+    "Look for a bend in the inertia, a low Davies-Bouldin and peaks in the others. They may disagree."
+)
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,16 @@ class Fit:
             "mapping": self.mapping,
             "scores": self.scores,
         }
+
+
+def sweep_table(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """The header and the cells that show a sweep."""
+    shown = ("inertia", "silhouette", "davies_bouldin", "calinski_harabasz", "accuracy", "nmi", "ari")
+    keys = [key for key in shown if any(key in row for row in rows)]
+    header = ["k", *(SCORES[key].title if key in SCORES else "Inertia" for key in keys)]
+    return header, [
+        [str(row["k"]), *(figure(row[key]) if key in row else "" for key in keys)] for row in rows
+    ]
 
 
 def to_json(record: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from xclust._cli.summary import SCORES, Fit, figure
+from xclust._cli.summary import SCORES, SWEEP_ADVICE, Fit, figure, sweep_table
 from xclust._text import printable
 
 
@@ -65,11 +65,6 @@ def print_fit(fit: Fit) -> None:
 
 
 def print_sweep(rows: list[dict[str, Any]]) -> None:
-    shown = ("inertia", "silhouette", "davies_bouldin", "calinski_harabasz", "accuracy", "nmi", "ari")
-    keys = [key for key in shown if any(key in row for row in rows)]
-    header = ["k", *(SCORES[key].title if key in SCORES else "Inertia" for key in keys)]
-    table = [[row["k"], *(figure(row[key]) if key in row else "" for key in keys)] for row in rows]
+    header, table = sweep_table(rows)
     print_table(header, table, "r" * len(header))
-    print(
-        "\nLook for a bend in the inertia, a low Davies-Bouldin and peaks in the others. They may disagree."
-    )
+    print(f"\n{SWEEP_ADVICE}")

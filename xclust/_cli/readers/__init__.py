@@ -2,124 +2,126 @@
 
 import os
 import re
-from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from xclust._cli.readers import arrays, containers, frames
-from xclust._cli.readers.base import Features, InputError, Origin, Reading, reading_file
+from xclust._cli.readers import arrays, base, records
+from xclust._cli.readers.base import PACKERS, Features, InputError, Origin, Reading
 from xclust._cli.readers.bundle import Bundle
+from xclust._cli.readers.layout import SAMPLE_ROWS
 from xclust._cli.readers.table import Table
-from xclust._cli.readers.text import read_text
+from xclust._cli.readers.text import read_delimited
 
-_ARRAY_FORMATS = {
-    ".npy": arrays.open_npy,
-    ".npz": arrays.open_npz,
-    ".fvecs": arrays.open_fvecs,
-    ".mat": containers.open_mat,
-    ".h5": containers.open_hdf5,
-    ".hdf5": containers.open_hdf5,
-    ".hdf": containers.open_hdf5,
-    ".safetensors": containers.open_safetensors,
-    ".pt": containers.open_torch,
-    ".pth": containers.open_torch,
-}
-_WORKBOOKS = (".xlsx", ".xlsm")
-_PARQUET = (".parquet", ".pq")
+_ARRAYS = {".npy": arrays.open_npy, ".npz": arrays.open_npz, ".fvecs": arrays.open_fvecs}
+_ARRAYS |= {".mat": arrays.open_mat, ".safetensors": arrays.open_safetensors}
+_ARRAYS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".h5ad"), arrays.open_hdf5)
+_ARRAYS |= dict.fromkeys((".pt", ".pth"), arrays.open_torch)
+_RECORDS = {".arff": records.read_arff} | dict.fromkeys((".jsonl", ".ndjson"), records.read_json_lines)
+_RECORDS |= dict.fromkeys((".libsvm", ".svm", ".svmlight"), records.read_libsvm)
+_WORKBOOKS, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 _IDX_NAME = re.compile(r"[-.]idx\d?(-[a-z]+)?(\.gz)?$|ubyte(\.gz)?$")
-_NOT_READ = (".pkl", ".pickle", ".joblib", ".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".arrow")
+_NOT_READ = (".pkl", ".pickle", ".joblib", ".xls", ".ods", ".json", ".zip", ".feather", ".arrow")
+DATA_FORMATS = (*_ARRAYS, *_RECORDS, *_WORKBOOKS, *_PARQUET, ".csv", ".tsv", ".txt", ".data", ".vec", ".mtx")
+
+
+def format_of(path: Path) -> str:
+    return (Path(path.stem) if path.suffix.lower() in PACKERS else path).suffix.lower()
 
 
 def split_name(argument: str) -> tuple[Path, str | None]:
     """The path in `FILE` or `FILE:NAME`, and the name of the column, array or sheet."""
-    if not os.path.exists(argument):
-        for colon in reversed([match.start() for match in re.finditer(":", argument)]):
-            if os.path.isfile(argument[:colon]):
-                return Path(argument[:colon]), argument[colon + 1 :]
+    for colon in reversed([match.start() for match in re.finditer(":|$", argument)]):
+        if os.path.exists(argument[:colon]):
+            return Path(argument[:colon]), argument[colon + 1 :] or None
     return Path(argument), None
 
 
 def open_file(argument: str, reading: Reading) -> tuple[Table | Bundle, str | None]:
     """The contents of `FILE` or `FILE:NAME`, and the name unless it chose a sheet."""
     path, name = split_name(argument)
-    suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError(f"{path} is not a regular file" if path.exists() else f"there is no file {path}")
     if path.stat().st_size == 0:
         raise InputError(f"{path} is empty; export it again")
-    if suffix in _NOT_READ:
+    if (suffix := format_of(path)) in _NOT_READ:
         raise InputError(f"{path}: {suffix} files are not read; save the data as CSV, xlsx, Parquet or .npy")
-    if suffix == ".gz" and Path(path.stem).suffix.lower() in (*_ARRAY_FORMATS, *_WORKBOOKS, *_PARQUET):
-        raise InputError(f"{path}: only text and IDX files are read gzipped; unpack it first")
-    with reading_file(path):
+    if suffix != path.suffix.lower() and suffix in (*_ARRAYS, *_WORKBOOKS, *_PARQUET):
+        raise InputError(f"{path}: only text and IDX files are read compressed; unpack it first")
+    with base.reading_file(path):
         if suffix in _WORKBOOKS:
-            return frames.read_xlsx(path, reading, name), None
+            return records.read_xlsx(path, reading, name), None
         if suffix in _PARQUET:
-            return frames.read_parquet(path, reading), name
-        if suffix in _ARRAY_FORMATS:
-            return Bundle(path, _ARRAY_FORMATS[suffix](path), reading.notes), name
-        if _IDX_NAME.search(path.name.lower()):
-            return Bundle(path, arrays.open_idx(path), reading.notes), name
-        return read_text(path, reading), name
+            return records.read_parquet(path, reading), name
+        if opener := arrays.open_idx if _IDX_NAME.search(path.name.lower()) else _ARRAYS.get(suffix):
+            return Bundle(path, opener(path), reading.notes), name
+        base.unpacked_size(path)
+        if suffix == ".mtx":
+            return Bundle(path, arrays.open_matrix_market(path), reading.notes), name
+        return _read_text(path, suffix, reading), name
 
 
-@dataclass
+def _read_text(path: Path, suffix: str, reading: Reading) -> Table | Bundle:
+    """Word vectors and LIBSVM files go by any name, so their first lines tell them from a table."""
+    with base.open_packed(path, "rt", reading.encoding or "utf-8-sig") as file:
+        rest = islice(file, reading.skip_rows, None)
+        lines = [*islice(rest, SAMPLE_ROWS), *file.readlines(1 << 20)]
+        top = lines[:SAMPLE_ROWS] if reading.sep in (None, " ") and reading.decimal != "," else []
+        if suffix in _RECORDS or records.is_libsvm(top):
+            return _RECORDS.get(suffix, records.read_libsvm)(chain(lines, rest), path, reading)
+        if width := records.vector_width(top):
+            return records.read_word_vectors(chain(lines, rest), path, reading, width)
+        return read_delimited(file, lines, path, reading)
+
+
 class DataFile:
     """A file of rows to cluster, which may also hold their labels."""
 
-    argument: str
-    reading: Reading
+    def __init__(self, argument: str, reading: Reading) -> None:
+        self.argument, self.reading = argument, reading
+        self.contents, self._name = open_file(argument, reading)
+        self.contents.taken |= {self.contents.get(name): "kept" for name in reading.keep}
 
-    def __post_init__(self) -> None:
-        self.contents, self._name = open_file(self.argument, self.reading)
+    def holds(self, labels: str) -> bool:
+        """Whether `labels` is a column or array of this file, and so no feature, or else another file."""
+        if (found := self.contents.find(labels.removeprefix(f"{self.argument}:"))) is not None:
+            self.contents.taken[found] = "labels"
+        elif not os.path.isfile(split_name(labels)[0]):
+            contents = self.contents.contents()
+            raise InputError(f"{labels!r} is neither a file nor in {self.argument}, which has {contents}")
+        return found is not None
 
-    def read(
-        self, features: str | None, *labels: str, like: Origin | None = None
-    ) -> tuple[Features, list[np.ndarray]]:
+    def read(self, features: str | None, *labels: str, like: Origin | None = None) -> tuple[Features, list]:
         """The features, and for each of `labels` the column, array or other file that it names."""
-        own = {name: name.removeprefix(f"{self.argument}:") for name in labels}
-        inside = {name for name in labels if self.contents.claim(own[name])}
-        for name in labels:
-            if name not in inside and not os.path.isfile(split_name(name)[0]):
-                raise InputError(
-                    f"{name!r} is neither a file nor in {self.argument}, which has {self.contents.contents()}"
-                )
+        own = {name: name.removeprefix(f"{self.argument}:") for name in labels if self.holds(name)}
         data = self.contents.features(features or self._name, like)
-        count = len(data.x)
-        found = [
-            self.contents.labels(own[name]) if name in inside else self._labels_beside(name, count)
-            for name in labels
+        inside = {name: self.contents.labels(column) for name, column in own.items()}
+        return data, [
+            labels_for(data, self.argument, name, self.reading, inside.get(name)) for name in labels
         ]
-        for name, values in zip(labels, found, strict=True):
-            if len(values) != count:
-                turned = "; if its columns are the points, save it transposed" * (
-                    len(values) == data.x.shape[1]
-                )
-                raise InputError(
-                    f"{name} has {len(values):,} labels, but {self.argument} has {count:,} rows{turned}"
-                )
-        return data, found
-
-    def _labels_beside(self, argument: str, count: int) -> np.ndarray:
-        # The flags for layout describe the data file, not this one.
-        contents, name = open_file(
-            argument, Reading(encoding=self.reading.encoding, notes=self.reading.notes)
-        )
-        return contents.labels(name, count)
 
 
-def read_label_files(true: str, pred: str, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+def labels_for(data: Features, source: str, name: str, reading: Reading, found: Any = None) -> np.ndarray:
+    """A label for each row of `data`: those `found`, or else those in the file `name`."""
+    count, width = data.x.shape
+    if found is None:  # the flags for layout describe the data file, not this one
+        contents, column = open_file(name, Reading(encoding=reading.encoding, notes=reading.notes))
+        found = contents.labels(column, count)
+    if len(found) != count:
+        turned = "; if its columns are the points, save it transposed" * (len(found) == width)
+        raise InputError(f"{name} has {len(found):,} labels, but {source} has {count:,} rows{turned}")
+    return found
+
+
+def read_label_files(true: str, pred: str, reading: Reading) -> list[np.ndarray]:
     """Two files of labels. The length of one settles whether the other's first row is a header."""
     files = [open_file(argument, reading) for argument in (true, pred)]
-    doubtful = [isinstance(contents, Table) and contents.doubtful_header for contents, _ in files]
-    step = -1 if doubtful[0] else 1
+    step = -1 if isinstance(files[0][0], Table) and files[0][0].doubtful_header else 1
     (first, first_name), (second, second_name) = files[::step]
-    leading = first.labels(first_name)
-    labels_true, labels_pred = (leading, second.labels(second_name, len(leading)))[::step]
-    if len(labels_true) != len(labels_pred):
-        raise InputError(
-            f"{true} has {len(labels_true):,} labels, but {pred} has {len(labels_pred):,}; "
-            "each needs one label a row, without titles or notes"
-        )
-    return labels_true, labels_pred
+    both = [leading := first.labels(first_name), second.labels(second_name, len(leading))][::step]
+    if len(both[0]) != len(both[1]):
+        mend = "each needs one label a row, without titles or notes"
+        raise InputError(f"{true} has {len(both[0]):,} labels, but {pred} has {len(both[1]):,}; {mend}")
+    return both

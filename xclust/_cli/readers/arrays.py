@@ -1,106 +1,200 @@
-"""Formats that are a header and raw values: `.npy`, `.npz`, `.fvecs` and IDX."""
+"""Formats that hold arrays. Each gives them by name, of which only the headers have been read."""
 
-import gzip
+import json
+import math
+import pickle
+import re
 import struct
 import zipfile
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 
-from xclust._backends import tiles
-from xclust._cli.readers.base import InputError
-from xclust._cli.readers.bundle import Stored
+from xclust._backends import is_sparse, to_host
+from xclust._backends.sparse import canonical
+from xclust._cli.readers.base import InputError, check_fits, open_packed, require, unpacked_size
+from xclust._cli.readers.bundle import Stored, held
 from xclust._files import check_holds, npy_header
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_MOST_DEFLATE_SHRINKS = 1032
+_NUMBERS = np.dtype(float)  # stands for any type of number, where the size in bytes is given
+_DEEPEST = 100
 
 
-def _refuse_pickle(what: str) -> np.ndarray:
-    raise InputError(
-        f"{what} holds pickled Python objects, which could run code and are never loaded; "
-        "save it as numbers, or as text with .astype(str)"
-    )
+def _refuse_pickle(what: object) -> NoReturn:
+    cause = "is damaged or holds pickled Python objects, which could run code and are never loaded"
+    raise InputError(f"{what} {cause}; save only arrays of numbers, and text with .astype(str)") from None
 
 
 def open_npy(path: Path) -> dict[str, Stored]:
     with open(path, "rb") as file:
         shape, dtype = npy_header(file, path.stat().st_size, "it")
-    if dtype.hasobject:
-        _refuse_pickle(str(path))
-    return {"": Stored(shape, dtype, partial(np.load, path, mmap_mode="r"), mapped=True)}
+    load = partial(_refuse_pickle, path) if dtype.hasobject else partial(np.load, path, mmap_mode="r")
+    return {"": Stored(shape, dtype, load, mapped=True)}
 
 
 def open_npz(path: Path) -> dict[str, Stored]:
     def load(name: str) -> np.ndarray:
         with np.load(path, allow_pickle=False) as archive:
-            return archive[name]
+            return _refuse_pickle(f"{path}:{name}") if arrays[name].dtype.hasobject else archive[name]
 
     arrays = {}
     with zipfile.ZipFile(path) as archive:
-        for entry in archive.infolist():
-            if entry.filename.endswith(".npy"):
-                name = entry.filename.removesuffix(".npy")
-                with archive.open(entry) as member:
-                    shape, dtype = npy_header(member, entry.file_size, name)
-                loader = partial(_refuse_pickle, f"{path}:{name}") if dtype.hasobject else partial(load, name)
-                arrays[name] = Stored(shape, dtype, loader)
+        for name in (name[:-4] for name in archive.namelist() if name.endswith(".npy")):
+            with archive.open(entry := archive.getinfo(f"{name}.npy")) as member:
+                arrays[name] = Stored(*npy_header(member, entry.file_size, name), partial(load, name))
+    if {"format", "shape", "data"} <= arrays.keys() and arrays["data"].shape and not arrays["format"].shape:
+        unpacked_size(path)
+        return {"": held(require("scipy.sparse", "reading sparse rows").load_npz(path))}
     return arrays
+
+
+def open_matrix_market(path: Path) -> dict[str, Stored]:
+    rows, columns, entries, *_ = (market := require("scipy.io", "reading Matrix Market")).mminfo(path)
+    return {"": Stored((rows, columns), _NUMBERS, partial(market.mmread, path), size=16 * entries)}
 
 
 def open_fvecs(path: Path) -> dict[str, Stored]:
     """Each row is its length as a little-endian int32, then that many float32 values."""
-    size = path.stat().st_size
-    check_holds("it", 4, size)
-    width = int(np.fromfile(path, "<i4", count=1)[0])
-    if width < 1:
+    check_holds("it", 4, size := path.stat().st_size)
+    if (width := int(np.fromfile(path, "<i4", count=1)[0])) < 1:
         raise InputError(f"{path} is not an fvecs file: its first vector claims {width} values")
-    row_bytes = 4 * (width + 1)
-    count = -(-size // row_bytes)
-    check_holds("it", count * row_bytes, size)
-
-    def load() -> np.ndarray:
-        rows = np.memmap(path, "<f4", "r", shape=(count, width + 1))
-        for tile in tiles(count, width, rows):
-            if (odd := rows[tile, 0].view("<i4") != width).any():
-                raise InputError(
-                    f"{path}, row {tile.start + odd.argmax() + 1}: the vector does not have {width} values "
-                    "as the first has; export the file again"
-                )
-        return rows[:, 1:]
-
-    return {"": Stored((count, width), np.dtype("<f4"), load, mapped=True)}
+    check_holds("it", size + -size % (4 * width + 4), size)
+    rows = np.memmap(path, "<f4", "r").reshape(-1, width + 1)
+    if (odd := rows[:, 0].view("<i4") != width).any():
+        raise InputError(f"{path}, row {odd.argmax() + 1}: the vector lacks the {width} values of the first")
+    return {"": held(rows[:, 1:], mapped=True)}
 
 
 def open_idx(path: Path) -> dict[str, Stored]:
     """Two zero bytes, a type code, the number of axes, their big-endian lengths, then the values."""
-    gzipped = path.suffix.lower() == ".gz"
-    opener = gzip.open if gzipped else open
-    with opener(path, "rb") as file:
-        magic = file.read(4)
-        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES:
-            raise InputError(
-                f"{path} does not start as an IDX file does; if it is gzipped, end its name in .gz"
-            )
-        shape = struct.unpack(f">{magic[3]}I", file.read(4 * magic[3]))
-    dtype, offset = np.dtype(_IDX_TYPES[magic[2]]), 4 + 4 * len(shape)
+    size = unpacked_size(path)
+    with open_packed(path, "rb") as file:
+        if len(magic := file.read(4)) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES:
+            raise InputError(f"{path} does not start as IDX does; if it is gzipped, end its name in .gz")
+        shape, dtype = struct.unpack(f">{magic[3]}I", file.read(4 * magic[3])), np.dtype(_IDX_TYPES[magic[2]])
+        check_holds("it", claimed := math.prod(shape) * dtype.itemsize, size - file.tell())
+        if claimed < size - file.tell():
+            raise InputError(f"{path} holds more than the {claimed:,} bytes that its header claims")
+        return {"": held(np.frombuffer(file.read(), dtype).reshape(shape))}
 
-    def load() -> np.ndarray:
-        with opener(path, "rb") as file:
-            file.seek(offset)
-            values = file.read(stored.nbytes)
-            check_holds("it", stored.nbytes, len(values))
-            if file.read(1):  # reaching the end is also what verifies gzip's checksum
-                raise InputError(f"{path} holds more than the {stored.nbytes:,} bytes that its header claims")
-        return np.frombuffer(values, dtype).reshape(shape)
 
-    stored, size = Stored(shape, dtype, load), path.stat().st_size
-    if not gzipped:
-        check_holds("it", stored.nbytes, size - offset)
-    elif stored.nbytes > size * _MOST_DEFLATE_SHRINKS:
-        raise InputError(
-            f"{path} is cut short or damaged: its header claims {stored.nbytes:,} bytes of data, more than "
-            f"{size:,} gzipped bytes can hold; copy or export it again"
-        )
-    return {"": stored}
+def open_mat(path: Path) -> dict[str, Stored]:
+    matlab = require("scipy.io.matlab", "reading MATLAB files")
+    if (version := matlab.matfile_version(path, appendmat=False)[0]) == 2:
+        return open_hdf5(path, matlab=True)
+    size, end = path.stat().st_size, 128 * version  # then each variable starts with its type and its length
+    with open(path, "rb") as file:
+        order = "<" if file.read(128).endswith(b"IM") else ">"
+        while version and file.seek(end) + 8 <= size:
+            end += 8 + struct.unpack(f"{order}II", file.read(8))[1]
+    check_holds("it", end, size)
+
+    def load(name: str) -> Any:
+        array = matlab.loadmat(path, appendmat=False, variable_names=[name])[name]
+        if array.dtype == object:  # a cell array, each of whose cells is an array of one value
+            cells = [cell.item() if cell.size == 1 else None for cell in array.flat]
+            return np.array(cells, dtype=object).reshape(array.shape)
+        # MATLAB stores whole-valued doubles in the narrowest integer type.
+        return array.astype(arrays[name].dtype, copy=False) if array.dtype.kind in "iu" else array
+
+    arrays = {}
+    for name, shape, kind in matlab.whosmat(path, appendmat=False):
+        own = kind if re.fullmatch(r"double|single|u?int\d+", kind) else object
+        dtype = np.dtype({"logical": "u1", "sparse": "f8"}.get(kind, own))
+        arrays[name] = Stored(shape, dtype, partial(load, name), size=size * (kind == "sparse"))
+    return arrays
+
+
+def open_hdf5(path: Path, *, matlab: bool = False) -> dict[str, Stored]:
+    """With the conventions of MATLAB 7.3 if asked, and those of AnnData wherever a group declares them."""
+    h5py = require("h5py", "reading MATLAB 7.3 files" if matlab else "reading HDF5")
+    arrays: dict[str, Stored] = {}
+
+    def is_text(dataset: Any) -> bool:
+        return matlab and dataset.attrs.get("MATLAB_class") == b"char"
+
+    def streams(dataset: Any) -> bool:
+        return not matlab and dataset.ndim == 2 and dataset.dtype.kind in "iuf" and dataset.dtype.isnative
+
+    def values(item: Any) -> Any:
+        if (kind := item.attrs.get("encoding-type")) in ("csr_matrix", "csc_matrix"):
+            build = getattr(require("scipy.sparse", "reading sparse rows"), kind)
+            return build(tuple(values(item[n]) for n in ("data", "indices", "indptr")), item.attrs["shape"])
+        if kind == "categorical":
+            return np.array([*values(item["categories"]), None], object)[item["codes"][()]]
+        if isinstance(item, h5py.Group):
+            return np.where(item["mask"][()], None, values(item["values"]))
+        if not item.is_virtual and (item.chunks is None or not item.id.get_storage_size()):
+            check_holds(item.name, item.nbytes, item.id.get_storage_size())
+        array = item if streams(item) else np.asarray(item[()])
+        if is_text(item):
+            return np.array(["".join(map(chr, row)) for row in array.T])
+        if matlab and h5py.check_ref_dtype(array.dtype):
+            cells = [values(item.file[reference]).item() for reference in array.flat]
+            array = np.array(cells, object).reshape(array.shape)
+        return array.T if matlab else array  # MATLAB writes columns first
+
+    def visit(name: str, item: Any) -> None:
+        kind, loader = str(item.attrs.get("encoding-type")), partial(values, item)
+        if name.startswith("#") or name.rpartition("/")[0] in arrays or "MATLAB_sparse" in item.parent.attrs:
+            return
+        if kind.endswith("_matrix"):
+            shape = tuple(item.attrs["shape"].tolist())
+            arrays[name] = Stored(shape, _NUMBERS, loader, size=2 * item["data"].nbytes + 1)
+        elif kind.startswith(("categorical", "nullable")):
+            arrays[name] = Stored(item.get("codes", item.get("mask")).shape, np.dtype(object), loader)
+        elif is_text(item):
+            arrays[name] = Stored(item.shape[-1:], np.dtype(object), loader)
+        elif isinstance(item, h5py.Dataset) and item.shape is not None:
+            arrays[name] = Stored(item.shape[:: -1 if matlab else 1], item.dtype, loader, streams(item))
+
+    h5py.File(path, "r").visititems(visit)  # it closes with the last of its arrays
+    return arrays
+
+
+def open_safetensors(path: Path) -> dict[str, Stored]:
+    safetensors = require("safetensors", "reading safetensors")
+    with open(path, "rb") as file:  # the library checks these lengths too, but does not tell them
+        check_holds("it", start := 8 + int.from_bytes(file.read(8), "little"), size := path.stat().st_size)
+        header = json.loads(file.read(start - 8))
+    header.pop("__metadata__", None)
+    check_holds("it", max((entry["data_offsets"][1] for entry in header.values()), default=0), size - start)
+
+    def load(name: str) -> np.ndarray:
+        if header[name]["dtype"] != "BF16":
+            with safetensors.safe_open(path, framework="numpy") as file:
+                return file.get_tensor(name)
+        check_fits(str(path), 2 * size)
+        tensor = dict(safetensors.deserialize(path.read_bytes()))[name]
+        upper_halves = np.frombuffer(tensor["data"], "<u2").astype(np.uint32)  # NumPy has no bfloat16
+        return (upper_halves << 16).view(np.float32).reshape(tensor["shape"])
+
+    sizes = {name: entry["data_offsets"][1] - entry["data_offsets"][0] for name, entry in header.items()}
+    return {n: Stored(tuple(header[n]["shape"]), _NUMBERS, partial(load, n), size=sizes[n]) for n in header}
+
+
+def open_torch(path: Path) -> dict[str, Stored]:
+    torch, seen = require("torch", "reading PyTorch files", "torch"), set()
+    unpacked_size(path)
+
+    def walk(name: str, item: Any, depth: int) -> Iterator[tuple[str, Stored]]:
+        if depth > _DEEPEST:
+            raise InputError(f"{path} nests lists or dicts over {_DEEPEST} deep, the limit; save it flatter")
+        if isinstance(item, torch.Tensor):
+            load, size = (canonical, 1) if is_sparse(item) else (to_host, item.numel() * item.element_size())
+            yield name, Stored(tuple(item.shape), _NUMBERS, partial(load, item), size=size)
+        elif isinstance(item, list | tuple) and item and all(isinstance(cell, str | int) for cell in item):
+            yield name, held(np.array(item, dtype=object))
+        elif isinstance(item, Mapping | list | tuple) and id(item) not in seen:
+            seen.add(id(item))  # lists that share their items could else take for ever
+            for key, value in item.items() if isinstance(item, Mapping) else enumerate(item):
+                yield from walk(f"{name}.{key}" if name else str(key), value, depth + 1)
+
+    try:
+        return dict(walk("", torch.load(path, map_location="cpu", weights_only=True), 0))
+    except pickle.UnpicklingError:
+        _refuse_pickle(path)

@@ -2,17 +2,26 @@
 
 import importlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
+
+PACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
 
 class InputError(ValueError):
     """Bad input, with a message that is ready for the user."""
+
+
+class NoRowsError(InputError):
+    """A file that is sound, but has no rows."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +32,9 @@ class Reading:
     decimal: str | None = None
     skip_rows: int | None = None
     encoding: str | None = None
+    no_quotes: bool = False
+    keep: Sequence[str] = ()  # columns to hand back as they are written
     notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal must be . or , and not {self.decimal!r}")
 
 
 @dataclass(frozen=True)
@@ -38,11 +45,12 @@ class Origin:
     positions: list[int] | None = None  # of the columns, in a table of `width` columns
     width: int | None = None
     array: str | None = None
+    first_index: int | None = None  # of the features, in a LIBSVM file
 
 
 @dataclass(frozen=True)
 class Features:
-    x: np.ndarray
+    x: Any  # an array, a SciPy CSR array, an HDF5 dataset, or a `LazyMatrix`
     origin: Origin
     image_shape: tuple[int, ...] | None = None
     mapped: bool = False
@@ -58,33 +66,52 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown) or "nothing"
 
 
-def require(module: str, extra: str, purpose: str) -> ModuleType:
+def require(module: str, purpose: str, extra: str = "files") -> ModuleType:
     """Import an optional library, or name the extra that brings it."""
     try:
         return importlib.import_module(module)
     except ImportError:
-        package = module.split(".")[0]
-        raise InputError(f"{purpose} needs {package}: pip install 'xclust[{extra}]'") from None
+        raise InputError(f"{purpose} needs {module}: pip install 'xclust[{extra}]'") from None
 
 
-def memory_bytes() -> int | None:
-    """The memory of this machine or container, where the system tells."""
+@cache
+def memory_bytes() -> int:
+    """The memory of this machine, container or process, where the system tells."""
     limits = []
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(OSError, ValueError):
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits, default=None)
+    with suppress(ImportError):
+        resource = importlib.import_module("resource")
+        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min((limit for limit in limits if limit > 0), default=2**63)
 
 
 def check_fits(what: str, size: int, mend: str = "save it as .npy, which is memory-mapped") -> None:
     """Refuse to load more bytes than there is memory."""
-    memory = memory_bytes()
-    if memory is not None and size > memory:
-        raise InputError(
-            f"{what} needs {size:,} bytes ({size / 1e9:,.1f} GB) of memory, and there are {memory:,} "
-            f"({memory / 1e9:,.1f} GB); {mend}"
-        )
+    if size > (memory := memory_bytes()):
+        needed, there = (f"{count:,} bytes ({count / 1e9:,.1f} GB)" for count in (size, memory))
+        raise InputError(f"{what} needs {needed} of memory, and there are {there}; {mend}")
+
+
+def open_packed(path: Path, mode: str, encoding: str | None = None) -> Any:
+    """Open a file that may be compressed."""
+    return importlib.import_module(PACKERS.get(path.suffix.lower(), "io")).open(path, mode, encoding=encoding)
+
+
+def unpacked_size(path: Path) -> int:
+    """The bytes in a file that is to be loaded. Unpacking stops once they pass half the memory."""
+    size = path.stat().st_size
+    if path.suffix.lower() in PACKERS:
+        with open_packed(path, "rb") as file:
+            while file.read(1 << 18):
+                check_fits(f"{path} unpacks past the limit: reading its start", 2 * (size := file.tell()))
+    elif zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+    check_fits(str(path), size)
+    return size
 
 
 @contextmanager
@@ -94,6 +121,9 @@ def reading_file(path: Path) -> Iterator[None]:
         yield
     except (InputError, MemoryError):
         raise
+    except UnicodeError as error:
+        mend = "name its encoding, such as --encoding cp1252 or utf-16, or give it its format's extension"
+        raise InputError(f"{path} is not {getattr(error, 'encoding', 'such')} text; {mend}") from None
     except Exception as error:  # each library has its own errors, and lets others through on damaged bytes
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise InputError(f"cannot read {path}: {cause}") from None

@@ -5,33 +5,34 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from xclust._cli.readers.base import Features, InputError, Origin, check_fits, listing, reading_file
+from xclust._backends import is_sparse
+from xclust._cli.readers import base
+from xclust._cli.readers.base import Features, InputError, NoRowsError, Origin, check_fits, listing
 from xclust._cli.readers.cells import name_key, to_labels
 
 
 @dataclass(frozen=True)
 class Stored:
-    """An array of which only the header has been read."""
+    """A dense or sparse array of which only the header has been read."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    load: Callable[[], np.ndarray]
+    load: Callable[[], Any]
     mapped: bool = False
-
-    @property
-    def is_numeric(self) -> bool:
-        return self.dtype.kind in "biuf"
+    size: int = 0  # in bytes, unless the shape and dtype give it
 
     @property
     def is_vector(self) -> bool:
         return sum(length != 1 for length in self.shape) == 1
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+
+def held(array: Any, *, mapped: bool = False) -> Stored:
+    """An array that has been read already."""
+    return Stored(array.shape, array.dtype, lambda: array, mapped, size=1)
 
 
 @dataclass
@@ -41,21 +42,20 @@ class Bundle:
     path: Path
     arrays: dict[str, Stored]
     notes: list[str]
-    taken: set[str] = field(default_factory=set)
-    label_columns: set[int] = field(default_factory=set)
+    first_index: int | None = None
+    taken: dict[Any, str] = field(default_factory=dict)  # arrays or columns, and their role
 
     def contents(self, names: list[str] | None = None) -> str:
-        described = (
-            f"{name or 'an array of shape'} {self.arrays[name].shape}" for name in names or self.arrays
-        )
-        return listing(described, 40)
+        shapes = (f"{n or 'an array of shape'} {self.arrays[n].shape}" for n in names or self.arrays)
+        return listing(shapes, 40)
 
     def find(self, name: str) -> str | int | None:
         """The array of that name, in any letter case, or else the column at that position of the only one."""
         if name in self.arrays:
             return name
-        if len(found := [own for own in self.arrays if name_key(own) == name_key(name.lstrip("/"))]) == 1:
-            return found[0]
+        for key in map(name_key, (name.lstrip("/"), f"obs/{name}", f"obsm/{name}")):  # AnnData's groups
+            if len(found := [own for own in self.arrays if name_key(own) == key]) == 1:
+                return found[0]
         shape = next(iter(self.arrays.values())).shape if len(self.arrays) == 1 else ()
         if len(shape) == 2 and name.removeprefix("-").isdecimal() and -shape[1] <= int(name) < shape[1]:
             return int(name) % shape[1]
@@ -64,93 +64,92 @@ class Bundle:
     def _title(self, name: str) -> str:
         return f"{self.path}:{name}" if name else str(self.path)
 
-    def _load(self, name: str) -> np.ndarray:
-        stored = self.arrays[name]
+    def _load(self, name: str) -> Any:
+        stored, what = self.arrays[name], f"{self._title(name)} of shape {self.arrays[name].shape}"
         if not stored.mapped:
-            check_fits(f"{self._title(name)} of shape {stored.shape}", stored.nbytes)
-        with reading_file(self.path):
-            return stored.load()
+            check_fits(what, stored.size or math.prod(stored.shape) * stored.dtype.itemsize)
+        with base.reading_file(self.path):
+            if not is_sparse(array := stored.load()):
+                return array
+            check_fits(what, 16 * sum(stored.shape), "is its shape right?")
+            if hasattr(array, "check_format"):
+                array.check_format()  # SciPy's loops trust the indices
+            return base.require("scipy.sparse", "reading sparse rows").csr_array(array)
 
     def _only(self, candidates: list[str], role: str, mend: str) -> str:
         if not candidates:
             raise InputError(f"{self.path} has no array that can be the {role}; it has {self.contents()}")
         if len(candidates) > 1:
-            raise InputError(
-                f"{self.path} has several arrays that can be the {role}: {self.contents(candidates)}; {mend}"
-            )
+            raise InputError(f"{self.path}: the {role} could be any of {self.contents(candidates)}; {mend}")
         return candidates[0]
 
-    def claim(self, name: str) -> bool:
-        """Whether there is such an array or column. If so it holds labels, and is not taken for features."""
-        found = self.find(name)
-        if isinstance(found, str):
-            self.taken.add(found)
-        elif found is not None:
-            self.label_columns.add(found)
-        return found is not None
+    def get(self, name: str) -> Any:
+        if (found := self.find(name)) is None:
+            raise InputError(f"{self.path} has no array {name!r}; it has {self.contents()}")
+        return found
+
+    def column(self, name: str) -> tuple[str, np.ndarray]:
+        whole = isinstance(found := self.get(name), str)
+        values = self._load(found) if whole else self._load(next(iter(self.arrays)))[:, [found]]
+        if sum(length != 1 for length in values.shape) > 1:
+            raise InputError(f"{self._title(name)} has shape {values.shape}, which is not one value a row")
+        values = np.ravel(values.toarray() if is_sparse(values) else values)
+        return found if whole else f"column {found}", values
 
     def labels(self, name: str | None = None, count: int | None = None) -> np.ndarray:
         """The named array or column, or the only vector; of several, the only one of length `count`."""
         if name is None:
             vectors = [own for own, stored in self.arrays.items() if stored.is_vector]
             fitting = [own for own in vectors if max(self.arrays[own].shape) == count]
-            found: str | int | None = self._only(
-                fitting or vectors, "labels", f"name one as {self.path}:NAME"
-            )
-        elif (found := self.find(name)) is None:
-            raise InputError(f"{self.path} has no array {name!r}; it has {self.contents()}")
-        if not isinstance(found, str):
-            return to_labels(self._load(next(iter(self.arrays)))[:, found], f"{self.path}, column {found}")
-        values = self._load(found)
-        if sum(length != 1 for length in values.shape) > 1:
-            raise InputError(f"{self._title(found)} has shape {values.shape}, but labels are one value a row")
-        return to_labels(values.reshape(-1), self._title(found))
+            name = self._only(fitting or vectors, "labels", f"name one as {self.path}:NAME")
+        return to_labels(self.column(name)[1], self._title(name))
 
     def features(self, names: str | None = None, like: Origin | None = None) -> Features:
         """The named array or columns, or the array that a model was fitted on, or else the only matrix."""
         name, positions = self._choose(names, like)
         stored, title = self.arrays[name], self._title(name)
-        x = self._load(name)
-        if x.dtype.kind not in "biuf" or x.size == 0 or x.ndim == 0:
+        if stored.shape[:1] == (0,):
+            raise NoRowsError(f"{title} has no rows: its shape is {stored.shape}")
+        x, mapped = self._load(name), stored.mapped
+        if x.dtype.kind not in "biuf" or 0 in x.shape or x.ndim == 0:
             raise InputError(f"{title} is {x.dtype} of shape {x.shape}, and not rows of real numbers")
         image_shape = x.shape[1:] if x.ndim > 2 else None
-        mapped = stored.mapped
-        if positions is not None or not x.dtype.isnative or (x.ndim > 2 and not x.flags.c_contiguous):
+        if is_sparse(x) and positions:
+            x = x[:, positions]
+        elif positions is not None or not x.dtype.isnative or (x.ndim > 2 and not x.flags.c_contiguous):
             check_fits(f"rearranging {title}", x.nbytes, "save just the features, as a plain 2-D .npy")
-            x = x if positions is None else x[:, positions]
+            x = x if positions is None else np.asarray(x)[:, positions]
             x, mapped = np.array(x, x.dtype.newbyteorder("="), order="C"), False
-        x = x.reshape(len(x), -1)
+        x = x if x.ndim == 2 else x.reshape(x.shape[0], -1)
         others = [own for own in self.arrays if own != name]
-        left_out = [own + " (labels)" * (own in self.taken) for own in others]
-        self.notes.append(
-            f"{title}: {len(x):,} rows of {x.shape[1]:,} {x.dtype} values"
-            + (f", flattened from {' x '.join(map(str, image_shape))}" if image_shape else "")
-            + (f"; used columns {listing(positions)}" if positions else "")
-            + (f"; left out {listing(left_out)}" if others else "")
-        )
+        left_out = [own + f" ({self.taken.get(own)})" * (own in self.taken) for own in others]
+        note = f"{title}: {x.shape[0]:,} {'sparse ' * is_sparse(x)}rows of {x.shape[1]:,} {x.dtype} values"
+        note += f", flattened from {' x '.join(map(str, image_shape))}" if image_shape else ""
+        note += f"; used columns {listing(positions)}" if positions else ""
+        self.notes.append(note + f"; left out {listing(left_out)}" * bool(others))
         width = stored.shape[1] if positions else None
-        spare = [own for own in others if self.arrays[own].dtype.kind == "U" and own not in self.taken]
-        texts = {own: partial(self._load, own) for own in spare if len(self.arrays[own].shape) == 1}
-        return Features(x, Origin(None, positions, width, name or None), image_shape, mapped, texts)
+        origin = Origin(None, positions, width, name or None, self.first_index)
+        spare = [n for n in others if len(self.arrays[n].shape) == 1 and self.taken.get(n) != "labels"]
+        texts = {own: partial(self._load, own) for own in spare if self.arrays[own].dtype.kind == "U"}
+        return Features(x, origin, image_shape, mapped, texts)
 
     def _choose(self, names: str | None, like: Origin | None) -> tuple[str, list[int] | None]:
         if names is not None:
-            if isinstance(found := self.find(names), str):
-                return found, None
-            columns = [self.find(name.strip()) for name in names.split(",")]
-            positions = [column for column in columns if isinstance(column, int)]
-            if len(positions) < len(columns):
-                raise InputError(f"{self.path} has no array {names!r}; it has {self.contents()}")
-            return next(iter(self.arrays)), positions
+            found = [self.get(n.strip()) for n in (names.split(",") if self.find(names) is None else [names])]
+            if len(found) > 1 and any(isinstance(own, str) for own in found):
+                raise InputError(f"{self.path}: --features takes one array, or columns of the only one")
+            return (found[0], None) if isinstance(found[0], str) else (next(iter(self.arrays)), found)
         if like and like.array and like.array in self.arrays:
             name = like.array
+        elif self.path.suffix.lower() == ".h5ad" and "X" in self.arrays:
+            name = "X"
         else:
-            free = [own for own, stored in self.arrays.items() if stored.is_numeric and own not in self.taken]
+            free = [n for n in self.arrays if self.arrays[n].dtype.kind in "biuf" and n not in self.taken]
             free = [own for own in free if math.prod(self.arrays[own].shape) > 1] or free
             matrices = [own for own in free if not self.arrays[own].is_vector]
             alone = list(self.arrays) if len(self.arrays) == 1 else []
             name = self._only(matrices or free or alone, "data", "choose one with --features NAME")
         shape = self.arrays[name].shape
-        if self.label_columns:
-            return name, [j for j in range(shape[1]) if j not in self.label_columns]
+        if any(isinstance(found, int) for found in self.taken):
+            return name, [j for j in range(shape[1]) if j not in self.taken]
         return name, like.positions if like and not like.names and shape[1:] == (like.width,) else None

@@ -11,15 +11,13 @@ from xclust._cli.readers.base import InputError
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MISSING = re.compile(r"|[-–—?.]+|n/?a|[+-]?nan|null|none|<na>|[+-]?inf(inity)?|#[\w/]+[!?]|#n/a", re.I)
-_NUMBER = {
-    mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?",  # noqa: RUF001
-        re.ASCII,
-    )
-    for mark, group in (".,", ",.")
-}
+_DIGITS = r"[+-]?((\d+|[1-9]\d{0,2}([GROUP '\u2019]\d{3})+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?"
+_NUMBER = {m: re.compile(_DIGITS.replace("MARK", m).replace("GROUP", g), re.ASCII) for m, g in (".,", ",.")}
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _ENOUGH_VOTES = 100
+_AMOUNT = re.compile(r"[^\w\s]{0,2} ?(\w+[:=])?-?\d[\d,]*(\.\d*)?(e[+-]?\d+)? ?([^\w\s]|[a-z]{1,3})?", re.I)
+_AROUND_NUMBERS = re.compile(r"(dtype|device)=[^,)]+|np\.\w+|array|tensor|[\[\](){},;|']")
+BRACKETED = re.compile(r"(array|tensor)?[\[({][\s\[']*(-?\.?\d|np\.|nan\b|None\b)")
 _NO_LABEL = "the label is missing; fill it in, or remove the row"
 _FRACTION = "{cell} is not a label; labels are whole numbers or text, so choose another column"
 
@@ -66,11 +64,38 @@ def choose_decimal(texts: Iterable[str], source: str, *, dots_may_group: bool) -
             if votes[marks[0]] == _ENOUGH_VOTES:
                 break
     if doubtful and not any(votes.values()):
-        raise InputError(
-            f"{source}: the mark in {doubtful!r} could be a decimal mark or group thousands; "
-            "say which is the decimal mark with --decimal . or --decimal ,"
-        )
+        mend = "say which is the decimal mark with --decimal . or --decimal ,"
+        raise InputError(f"{source}: the mark in {doubtful!r} could be decimal or group thousands; {mend}")
     return "," if votes[","] > votes["."] else "."
+
+
+def vector_cells(cell: object) -> list[str]:
+    """The values in the text that pandas saves for a list, an array or a tensor."""
+    return _AROUND_NUMBERS.sub(" ", clean(cell)).split()
+
+
+def count_numbers(text: str) -> int:
+    """How many numbers a cell holds that is nothing else, if they may have units or indices."""
+    if is_number(text) or _AMOUNT.fullmatch(text):
+        return 1
+    pieces = [piece for piece in vector_cells(text) if not is_missing(piece)]
+    return len(pieces) * all(map(_AMOUNT.fullmatch, pieces))
+
+
+def to_vectors(values: np.ndarray, what: str, rows: np.ndarray) -> np.ndarray:
+    """A column with a vector in each cell, as a matrix."""
+    width = int(np.median([len(vector_cells(cell)) for cell in values[:99]]))
+    x = np.empty((len(values), width))
+    for index, cells in enumerate(map(vector_cells, values)):
+        try:
+            if "..." in cells:
+                raise ValueError("the vector was saved with ... for most of its values; save it as a list")
+            if len(cells) != width:
+                raise ValueError(f"the vector has {len(cells)} values where others have {width}")
+            x[index] = cells
+        except ValueError as error:
+            raise InputError(f"{what}, row {rows[index]}: {error}; mend it, or pass --features") from None
+    return x
 
 
 def distinct_cells(values: np.ndarray) -> tuple[np.ndarray, list[object]]:
@@ -94,10 +119,8 @@ def to_labels(values: np.ndarray, what: str, rows: np.ndarray | None = None) -> 
 
     def refuse(bad: np.ndarray, problem: str) -> None:
         if bad.any():
-            index = int(bad.argmax())
-            cell = clean(values[index])
-            row = index + 1 if rows is None else rows[index]
-            raise InputError(f"{what}, row {row}: " + problem.format(cell=cell))
+            row = bad.argmax() + 1 if rows is None else rows[bad.argmax()]
+            raise InputError(f"{what}, row {row}: " + problem.format(cell=clean(values[bad.argmax()])))
 
     if values.dtype.kind not in "biuf":
         codes, distinct = distinct_cells(values)
@@ -108,7 +131,9 @@ def to_labels(values: np.ndarray, what: str, rows: np.ndarray | None = None) -> 
             return np.array([int(match[1]) for match in whole if match], dtype=np.int64)[codes]
         if all(is_number(text) for text in texts[:-1]):
             refuse(np.array([bool(re.search(r"[.,]\d*[1-9]", text)) for text in texts])[codes], _FRACTION)
-        return np.array(texts[:-1])[codes]
+        looks = [re.sub(r"[^\S\n]+", " ", re.sub("[\u200b\ufeff]", "", text)) for text in texts[:-1]]
+        spelling = dict(zip(looks[::-1], texts[-2::-1], strict=True))  # the first, of those that look alike
+        return np.array([spelling[look] for look in looks])[codes]
     if values.dtype.kind == "f":
         refuse(np.isnan(values), _NO_LABEL)
         refuse((values != np.round(values)) | (np.abs(values.astype(np.float64)) >= 2.0**63), _FRACTION)

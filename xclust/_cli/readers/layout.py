@@ -1,14 +1,15 @@
 """Telling a table's title, header and data apart, from its first rows."""
 
-from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
+from statistics import mode
+
+import numpy as np
 
 from xclust._cli.readers.base import InputError, Reading, listing
 from xclust._cli.readers.cells import is_missing, is_number, parse_number
 
 SAMPLE_ROWS = 100
-
+QUOTE_THEM = "quote the cells that hold the separator"
 Row = list[str]
 
 
@@ -25,11 +26,6 @@ def filled_width(row: Row) -> int:
     return max((index + 1 for index, cell in enumerate(row) if cell), default=0)
 
 
-def commonest(values: list[int]) -> int:
-    """The value that most rows have; of equally common ones the last, since titles come first."""
-    return Counter(reversed(values)).most_common(1)[0][0]
-
-
 def body_of(rows: list[Row]) -> list[Row]:
     """The later rows of a sample, which are past any title."""
     return rows[len(rows) // 2 :][-SAMPLE_ROWS // 2 :]
@@ -40,21 +36,19 @@ def find_layout(rows: list[Row], source: str, reading: Reading, *, by_spaces: bo
 
     A row that might be data is never taken for a title: it stays, and its cells are then refused by name.
     """
-    filled = {index: row for index, row in enumerate(rows) if any(row)}
-    if not filled:
+    if not (filled := {index: row for index, row in enumerate(rows) if any(row)}):
         skipped = " after those that --skip-rows passes over" if reading.skip_rows else ""
         raise InputError(f"{source} is empty: it has no rows{skipped}")
     body = body_of(list(filled.values()))
-    width = commonest([filled_width(row) for row in body])
+    width = mode(map(filled_width, body[::-1]))  # on a tie the last, since titles come first
     table = {index: row + [""] * (width - len(row)) for index, row in filled.items()}
     body = body_of(list(table.values()))
     used = [j for j in range(width) if 2 * sum(bool(row[j]) for row in body) > len(body)]
-    numeric = [j for j in used if _mostly_numbers([row[j] for row in body])]
-    if not numeric:
+    present = {j: [row[j] for row in body if not is_missing(row[j])] for j in used}
+    if not (numeric := [j for j in used if 2 * sum(map(is_number, present[j])) >= len(present[j]) > 0]):
         return _text_layout(table, used, width, reading)
 
-    top = min(table)
-    if table[top][:width] == ["", *map(str, range(width - 1))]:
+    if table[top := min(table)][:width] == ["", *map(str, range(width - 1))]:
         return Layout(top + 1, table[top], width)  # pandas' index, beside columns without names
 
     def is_data(row: Row) -> bool:
@@ -63,14 +57,10 @@ def find_layout(rows: list[Row], source: str, reading: Reading, *, by_spaces: bo
     def names_columns(row: Row) -> bool:
         if by_spaces and filled_width(row) not in (width, width - 1):
             return False  # the words of a title
-        if any(is_number(row[j]) for j in numeric) and any(
-            row[j] == other[j]
-            for other in table.values()
-            if other is not row
-            for j in used
-            if j not in numeric
-        ):
-            return False  # a damaged row: its text is found in others
+        texts = ((j, own[j]) for own in table.values() if own is not row for j in used if j not in numeric)
+        is_damaged = filled_width(row) > width or any(row[j] == text for j, text in texts)
+        if is_damaged and any(is_number(row[j]) for j in numeric):
+            return False  # data: it has too many cells, or its text is found in other rows
         words = sum(not is_missing(row[j]) and not is_number(row[j]) for j in numeric)
         return 2 * words >= len(numeric) and sum(not row[j] for j in used[1:]) <= (len(used) - 1) // 4
 
@@ -78,34 +68,28 @@ def find_layout(rows: list[Row], source: str, reading: Reading, *, by_spaces: bo
         row = table[index]
         valued = [is_number(row[j]) or (bool(row[j]) and is_missing(row[j])) for j in numeric]
         if by_spaces:
-            return not row[0].startswith(("#", "%")) and (valued[0] or (any(valued) and bool(row[width - 1])))
-        cells = sum(map(bool, row))
-        return (
-            any(valued) or bool(row[width - 1]) or cells > (1 if index + 1 == first else len(used) // 2 + 1)
-        )
+            has_gap = filled_width(row) == width - 1 and any("." in cell and is_number(cell) for cell in row)
+            is_filled = valued[0] or (any(valued) and bool(row[width - 1]))
+            return not row[0].startswith(("#", "%")) and (has_gap or is_filled)
+        in_a_title = 1 if index + 1 == first else len(used) // 2 + 1
+        return any(valued) or bool(row[width - 1]) or sum(map(bool, row)) > in_a_title
 
     first = next((index for index, row in table.items() if is_data(row)), len(rows))
     above = [index for index in table if index < first]
-    headers = [index for index in above if names_columns(table[index])]
-    if headers:
-        at = _choose_header(headers, table, source, reading)
-        header = _with_row_names(filled[at], body, width)
+    if headers := [index for index in above if names_columns(table[index])]:
+        row_names = {row[0] for row in body if row[0].isdigit() or not is_number(row[0])}
+        header = filled[at := _choose_header(headers, table, source, reading)]
+        if len(header) == width - 1 > 1 and len(row_names) == len(body):
+            header = ["", *header]  # R writes no name above its row names
         return Layout(at + 1, header, max(width, filled_width(header)))
     if first in table and reading.skip_rows is None and _numbers_are_names(first, table, numeric, source):
         return Layout(first + 1, table[first], width)
     start = next((index for index in above if may_be_data(index)), first)
     if start < first and 1 < filled_width(table[start]) < width and not any(map(is_number, table[start])):
-        row = start + 1 + (reading.skip_rows or 0)
-        raise InputError(
-            f"{source}, row {row}: it has {filled_width(table[start])} names, but the rows below have "
-            f"{width} cells; quote the cells that hold the separator, or pass --skip-rows {row} for a title"
-        )
+        row, names = start + 1 + (reading.skip_rows or 0), filled_width(table[start])
+        problem = f"it has {names} names, but the rows below have {width} cells"
+        raise InputError(f"{source}, row {row}: {problem}; {QUOTE_THEM}, or pass --skip-rows {row}")
     return Layout(start, None, width)
-
-
-def _mostly_numbers(cells: Row) -> bool:
-    present = [cell for cell in cells if not is_missing(cell)]
-    return bool(present) and 2 * sum(map(is_number, present)) >= len(present)
 
 
 def _text_layout(table: dict[int, Row], used: list[int], width: int, reading: Reading) -> Layout:
@@ -115,9 +99,8 @@ def _text_layout(table: dict[int, Row], used: list[int], width: int, reading: Re
         row = table[index]
         stands_apart = index + 1 not in table and index + 2 in table and index + 3 in table
         alone = sum(row == other for other in table.values()) == 1
-        return not all(row[j] for j in used) or (
-            alone and (stands_apart or row[0].startswith(("# ", "sep=")))
-        )
+        is_remark = row[0].startswith(("# ", "sep="))
+        return not all(row[j] for j in used) or (alone and (stands_apart or is_remark))
 
     first = next((index for index in table if not is_title(index)), min(table))
     rest = [row for index, row in table.items() if index > first]
@@ -127,32 +110,19 @@ def _text_layout(table: dict[int, Row], used: list[int], width: int, reading: Re
 
 
 def _choose_header(headers: list[int], table: dict[int, Row], source: str, reading: Reading) -> int:
-    last = headers[-1]
-    if last - 1 not in headers:
+    if (last := headers[-1]) - 1 not in headers:
         return last
     upper, lower = ([cell for cell in table[index] if cell] for index in (last - 1, last))
     if upper[0].startswith("#") or len(set(upper)) < len(set(lower)) == len(lower):
         return last  # below a comment, or the names of groups of columns
     row = last + 1 + (reading.skip_rows or 0)
-    raise InputError(
-        f"{source}: rows {row - 1} and {row} both look like column names ({listing(lower, 4)}). If row {row} "
-        f"has the names, pass --skip-rows {row - 1}; if it has units, remove it or pass --skip-rows {row}"
-    )
-
-
-def _with_row_names(header: Row, body: list[Row], width: int) -> Row:
-    """R writes no name above its row names, which leaves the header one cell short."""
-    firsts = [row[0] for row in body]
-    is_names = len(set(firsts)) == len(firsts) and all(
-        cell.isdigit() or not is_number(cell) for cell in firsts
-    )
-    return ["", *header] if len(header) == width - 1 > 1 and is_names else header
+    mend = f"pass --skip-rows {row - 1} if the second is the names, or --skip-rows {row} if it is units"
+    raise InputError(f"{source}: rows {row - 1} and {row} both look like names ({listing(lower, 4)}); {mend}")
 
 
 def _evenly_rising(cells: Row) -> bool:
-    values = [parse_number(cell.replace(",", "."), ".") or 0.0 for cell in cells]
-    steps = [b - a for a, b in pairwise(values)]
-    return min(steps) > 0 and max(steps) - min(steps) < 1e-6 * min(steps)
+    steps = np.diff([parse_number(cell.replace(",", "."), ".") or 0.0 for cell in cells])
+    return bool(np.ptp(steps) < 1e-6 * steps.min())
 
 
 def _numbers_are_names(first: int, table: dict[int, Row], numeric: list[int], source: str) -> bool:
@@ -171,18 +141,6 @@ def _numbers_are_names(first: int, table: dict[int, Row], numeric: list[int], so
     is_alone = not _evenly_rising([rest[0][j] for j in numeric])
     is_scale = len(cells) > 2 and (unlike_rest or (is_alone and (has_name or len(cells) > 5)))
     if counts_from_zero or are_years or is_scale:
-        raise InputError(
-            f"{source}: row {first + 1} ({listing(cells, 5)}) could be column names or data; pass "
-            f"--skip-rows {first + 1} if it is names, or --skip-rows {first} if it is data"
-        )
+        mend = f"pass --skip-rows {first + 1} if it is names, or --skip-rows {first} if it is data"
+        raise InputError(f"{source}: row {first + 1} ({listing(cells, 5)}) could be names or data; {mend}")
     return False
-
-
-def note_titles(rows: list[Row], layout: Layout, source: str, reading: Reading) -> None:
-    """Say which rows above the table were passed over."""
-    above = rows[: layout.start - (layout.header is not None)]
-    titles = [index + 1 + (reading.skip_rows or 0) for index, row in enumerate(above) if any(row)]
-    if titles:
-        text = " ".join(cell for cell in next(row for row in above if any(row)) if cell)
-        span = f"rows {titles[0]} to {titles[-1]}" if len(titles) > 1 else f"row {titles[0]}"
-        reading.notes.append(f"{source}: passed over {span} above the table ({text[:40]!r})")

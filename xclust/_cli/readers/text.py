@@ -1,79 +1,52 @@
-"""Delimited text: CSV, TSV and columns set apart by spaces, plain or gzipped."""
+"""Delimited text: CSV, TSV and columns set apart by spaces, plain or compressed."""
 
-import codecs
 import csv
-import gzip
 import re
 import warnings
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, takewhile, tee
 from pathlib import Path
-from typing import TextIO
+from statistics import mode
+from typing import Any, TextIO
 
-from xclust._cli.readers.base import InputError, Reading, check_fits
-from xclust._cli.readers.cells import choose_decimal, clean, is_number
-from xclust._cli.readers.layout import (
-    SAMPLE_ROWS,
-    Layout,
-    Row,
-    body_of,
-    commonest,
-    filled_width,
-    find_layout,
-    note_titles,
-)
-from xclust._cli.readers.table import Table
+from xclust._cli.readers.base import InputError, Reading
+from xclust._cli.readers.cells import BRACKETED, choose_decimal, clean, is_missing, is_number, name_key
+from xclust._cli.readers.layout import SAMPLE_ROWS, Row, body_of, filled_width, find_layout
+from xclust._cli.readers.table import TOO_LONG, Table, table_of
 
 _SPACES = " "
 _ONE_COLUMN = "\x1f"  # a separator that no file has
 _SEPARATORS = ("\t", ";", "|", ",", _SPACES)  # on a tie, the one least likely to be part of a cell
-_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": _SPACES}
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # a number would lose its leading zeros or last digits
+_STRAY = "a quote is opened and never closed in the row; close it, or pass --no-quotes if quotes are text"
 
 
-def read_text(path: Path, reading: Reading) -> Table:
-    check_fits(str(path), path.stat().st_size)
-    try:
-        encoding = codecs.lookup(reading.encoding or "utf-8").name
-    except LookupError:
-        raise InputError(f"--encoding {reading.encoding} is unknown; try utf-8, cp1252 or utf-16") from None
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
-            return _read_table(file, path, reading)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {encoding} text; name its encoding, such as --encoding cp1252 or utf-16, "
-            "or if it is not text, give it the extension of its format"
-        ) from None
-
-
-def _read_table(file: TextIO, path: Path, reading: Reading) -> Table:
+def read_delimited(file: TextIO, lines: list[str], path: Path, reading: Reading) -> Table:
+    """`lines` are the first of `file`, after those that `--skip-rows` passes over."""
     import pandas as pd
 
+    csv.field_size_limit(2**31 - 1)
     source, skipped = str(path), reading.skip_rows or 0
-    lines = _first_lines(islice(file, skipped, None))
-    sep = _SEPARATOR_NAMES.get(reading.sep, reading.sep) if reading.sep else _choose_separator(lines, source)
-    if len(sep) != 1:
-        raise InputError(f"--sep must be one character, 'tab' or 'space', not {sep!r}")
-    rows, line_ends = _split(lines, sep)
+    quoting = csv.QUOTE_NONE if reading.no_quotes else csv.QUOTE_MINIMAL
+    sep = reading.sep or _choose_separator(lines, quoting, source)
+    rows, spans = _sample(lines, sep, quoting)
     layout = find_layout(rows, source, reading, by_spaces=sep == _SPACES)
     body = rows[layout.start :]
-    if reading.sep is None and sep == "," and reading.skip_rows is None:
-        _check_commas_separate(rows, layout, source)
-    note_titles(rows, layout, source, reading)
-    cells = (cell for row in body for cell in row)
-    decimal = reading.decimal or choose_decimal(cells, source, dots_may_group=sep == ";")
-    identifiers = {j for row in body for j, cell in enumerate(row) if _IDENTIFIER.fullmatch(cell)}
+    if reading.sep is None and sep == "," and reading.skip_rows is None and layout.width == 2:
+        _check_commas_separate(rows[: layout.start], body, source)
+    decimal = reading.decimal or choose_decimal(chain(*body), source, dots_may_group=sep == ";")
+    as_text = {j for row in body for j, cell in enumerate(row) if _IDENTIFIER.fullmatch(cell)}
+    lead = min((j for row in body for j, cell in enumerate(row) if cell), default=0)
+    for name in reading.keep:
+        as_text |= {j for j, own in enumerate(layout.header or []) if name_key(own) == name_key(name)}
+        as_text |= {lead + int(name) % (layout.width - lead)} if re.fullmatch(r"-?\d+", name) else set()
 
-    above = skipped + line_ends[layout.start]
+    above = skipped + sum(map(len, spans[: layout.start]))
     # Given a path, pandas parses on every core. Its count of lines is only safe to use for one plain header.
     by_path = not skipped and above <= 1 and file.newlines in ("\n", "\r\n")
     file.seek(0)
     for _ in range(above):
         file.readline()
-    padded = any(f"{sep} " in line or line.startswith(" ") for line in lines)
-    first_row = skipped + layout.start + 1
     # One column to spare shows the rows that are too long, which pandas would sometimes cut short.
     width = max([layout.width, *map(len, body)]) + 1
     try:
@@ -83,81 +56,84 @@ def _read_table(file: TextIO, path: Path, reading: Reading) -> Table:
                 encoding=file.encoding,
                 skiprows=above * by_path,
                 sep=r"\s+" if sep == _SPACES else sep,
+                quoting=quoting,
                 decimal=decimal,
-                header=None,
                 names=range(width),
-                dtype=dict.fromkeys(identifiers, object) or None,  # an empty dict costs a copy
-                skipinitialspace=padded,  # slows the parser by a quarter
+                dtype=dict.fromkeys(as_text, object) or None,  # an empty dict costs a copy
+                skipinitialspace=any(f"{sep} " in line or line[0] == " " for line in lines),  # it is slower
                 skip_blank_lines=False,
                 keep_default_na=False,
                 na_values=[""],
             )
-    except pd.errors.ParserError as error:
-        raise InputError(_explain(str(error), source, first_row - above * by_path)) from None
-    columns = [frame[j].to_numpy() for j in range(width)]
-    return Table.from_cells(source, columns, layout, first_row, decimal, reading.notes)
+        columns = [frame[j].to_numpy() for j in range(width)]
+    except pd.errors.ParserError:
+        columns = []
+    texts = ("".join(map(str, column)) for column in columns if column.dtype == object)
+    if not columns or len(spans) < sum(map(len, spans)) or any("\n" in t or "\r" in t for t in texts):
+        file.seek(0)
+        records = enumerate(_records(islice(file, skipped, None), sep, quoting), skipped + 1)
+        for number, (row, span) in records:
+            if len(span) > 1 and _swallows_rows(row, span, sep):
+                raise InputError(f"{source}, row {number}: {_STRAY}")
+            if len(row) > width and number > skipped + layout.start:
+                raise InputError(f"{source}, row {number}: {TOO_LONG}")
+        if not columns:  # all that is left for pandas to refuse
+            raise InputError(f"{source}, row {number}: {_STRAY}")
+        reading.notes.append(f"{source}: took the line breaks between quotes for part of their cells")
+    return table_of(source, rows, columns, layout, decimal, reading)
 
 
-def _first_lines(file: Iterator[str]) -> list[str]:
-    """Enough lines to show the layout, beyond any empty ones and comments at the top."""
-    lines = []
-    for line in islice(file, 20 * SAMPLE_ROWS):
-        lines.append(line)
-        if line.strip()[:1] not in "#%":
-            break
-    return [*lines, *islice(file, SAMPLE_ROWS - 1)]
-
-
-def _split(lines: list[str], sep: str) -> tuple[list[Row], list[int]]:
-    """The rows in `lines`, and how many lines come before each: a quoted cell can span several."""
+def _records(lines: Iterable[str], sep: str, quoting: Any) -> Iterator[tuple[Row, list[str]]]:
+    """Each row, and the lines that it spans: a quoted cell can have several."""
     if sep == _SPACES:
-        lines = [line.replace("\t", " ").strip().removeprefix("# ") for line in lines]
-    reader = csv.reader(lines, delimiter=sep, skipinitialspace=True)
-    rows, line_ends = [], [0]
-    for row in reader:
-        rows.append([clean(cell) for cell in row])
-        line_ends.append(reader.line_num)
-    return rows, line_ends
+        lines = (line.replace("\t", " ").strip().removeprefix("# ") for line in lines)
+    (parsed, raw), done = tee(lines), 0
+    for row in (reader := csv.reader(parsed, delimiter=sep, skipinitialspace=True, quoting=quoting)):
+        yield row, list(islice(raw, reader.line_num - done))
+        done = reader.line_num
 
 
-def _choose_separator(lines: list[str], source: str) -> str:
+def _sample(lines: list[str], sep: str, quoting: Any) -> tuple[list[Row], list[list[str]]]:
+    """Enough rows to show the layout, beyond any empty ones and comments at the top, and their lines."""
+    comments = len(list(takewhile(lambda line: line.strip()[:1] in "#%", lines)))
+    records = list(islice(_records(lines, sep, quoting), comments + SAMPLE_ROWS))
+    return [list(map(clean, row)) for row, _ in records], [span for _, span in records]
+
+
+def _swallows_rows(row: Row, span: list[str], sep: str) -> bool:
+    """Whether most of the lines of one row would be such rows themselves, if quotes were plain text."""
+    numbers, lines = sum(map(is_number, row)), [line.split(sep) for line in span[:99] if line.strip()]
+    whole = [cells for cells in lines if len(cells) >= len(row) and any(map(is_number, cells))]
+    alike = sum(sum(is_number(c) or is_missing(c.strip()) for c in cells) >= numbers for cells in whole)
+    return alike >= max(2, len(lines) / 2) and not any(map(BRACKETED.match, row))
+
+
+def _choose_separator(lines: list[str], quoting: Any, source: str) -> str:
     """The separator that splits most rows and leaves the greatest share of cells as numbers."""
-    shares = {}
+    tabs = [line for line in lines if "\t" in line.strip()]
+    doubled = any("\t\t" in line.strip() for line in tabs)
+    if doubled and len({line.count("\t") for line in tabs}) > 1 == len({len(line.split()) for line in tabs}):
+        return _SPACES  # lined up with extra tabs: as many values in each row, but not as many tabs
+    lines = re.sub(r"\[[^][]*\]", "0", "".join(lines)).split("\n")  # a vector counts as one number
+    shares, named = {}, False
     for sep in _SEPARATORS:
-        try:
-            rows = [row for row in _split(lines, sep)[0] if any(row)]
-        except csv.Error:  # a cell of absurd length: the row was not split
-            continue
+        rows = [row for row in _sample(lines, sep, quoting)[0] if any(row)]
         body = body_of(rows)[-20:]
-        if not body or commonest([len(row) for row in body]) < 2:
+        if not body or (width := mode(map(len, body[::-1]))) < 2:
             continue
         cells = [cell for row in body for cell in row if cell]
         numbers = sum(is_number(cell) and " " not in cell and not cell.endswith(",") for cell in cells)
-        # Spaces are also found inside cells, as in "cluster 7".
-        if sep != _SPACES or numbers >= (2 if ".csv" in source.lower() else 1) * len(body):
+        # Spaces are also found inside cells, as in "cluster 7", or below a header of another separator.
+        enough = numbers >= (2 if ".csv" in source.lower() else 1) * len(body)
+        if sep != _SPACES or (enough and (not named or len(rows[0]) == width)):
             shares[sep] = numbers / len(cells)
+        named |= len(rows[0]) == width and all(cell[:1].isalpha() for cell in rows[0][1:])
     return max(shares, key=shares.__getitem__, default=_ONE_COLUMN)
 
 
-def _check_commas_separate(rows: list[Row], layout: Layout, source: str) -> None:
+def _check_commas_separate(above: list[Row], body: list[Row], source: str) -> None:
     """One name above rows like 5,1 may head a single column with decimal commas."""
-    above = [row for row in rows[: layout.start] if any(row)]
-    body = [row for row in rows[layout.start :] if any(row)]
-    if layout.width == 2 and above and filled_width(above[-1]) == 1 and body:  # noqa: SIM102
-        if all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row)) for row in body):
-            raise InputError(
-                f"{source}: {','.join(body[0])!r} could be one number or two; pass --sep ';' --decimal , "
-                "for one, or --sep , for two"
-            )
-
-
-def _explain(message: str, source: str, first_row: int) -> str:
-    """pandas' complaint, with rows counted from the top of the file. It saw from `first_row` on."""
-    if found := re.search(r"fields in line (\d+), saw (\d+)", message):
-        return (
-            f"{source}, row {first_row + int(found[1]) - 1}: {found[2]} cells are more than the other rows "
-            "have; quote the cells that hold the separator, or name the separator with --sep"
-        )
-    if found := re.search(r"inside string starting at row (\d+)", message):
-        return f"{source}, row {first_row + int(found[1])}: a quote is opened and never closed; close it"
-    return f"cannot read {source}: {message}"
+    widths, lines = [filled_width(row) for row in above if any(row)], [",".join(r) for r in body if any(r)]
+    if widths[-1:] == [1] and lines and all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in lines):
+        mend = "pass --sep ';' --decimal , for one, or --sep , for two"
+        raise InputError(f"{source}: {lines[0]!r} could be one number or two; {mend}")
