@@ -19,6 +19,7 @@ SUITES = {
         "tree": "codebooks.tree_rows",
         "huge": "codebooks.huge_rows",
         "batches": "batches.cpu_rows",
+        "bounds": "constraints.rows",
         "sparse": "sparse.rows",
         "sparse-memory": "sparse.memory_rows",
         "cliffs": "cliffs.rows",
@@ -41,7 +42,7 @@ SUITES = {
 }
 LIBRARIES = (
     *("numpy", "numba", "torch", "triton", "cupy", "scikit-learn", "torchmetrics"),
-    *("faiss", "superkmeans", "flash", "cuml", "xclust"),
+    *("faiss", "superkmeans", "k-means-constrained", "flash", "cuml", "xclust"),
 )
 
 

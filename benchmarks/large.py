@@ -1,6 +1,6 @@
-"""Data beyond memory: a mapped file's speed and private memory, and two ranks against one.
+"""Data beyond memory: mapped files' speed and private memory, and two ranks against one.
 
-The files go in the temporary directory (`TMPDIR`), which needs 8 GB free on a disk.
+The files go in the temporary directory (`TMPDIR`), which needs 17 GB free on a disk.
 """
 
 import json
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +22,7 @@ import numpy as np
 import xclust
 from benchmarks import data
 from benchmarks.timing import Row, race
+from xclust._cli import main
 
 K, ITERATIONS = 1024, 5
 STATUS = Path("/proc/self/status")
@@ -93,7 +94,7 @@ def private_bytes() -> int:
     return 1024 * sum(int(fields[name].split()[0]) for name in ("RssAnon", "RssShmem", "VmSwap"))
 
 
-def fit_file(path: Path, rank: int, size: int) -> dict[str, Any]:
+def watched(fit: Callable[[], Any]) -> dict[str, Any]:
     readings, done = [private_bytes()], threading.Event()
 
     def watch() -> None:  # the kernel keeps a peak only for the total, which counts the file's pages
@@ -102,22 +103,43 @@ def fit_file(path: Path, rank: int, size: int) -> dict[str, Any]:
 
     threading.Thread(target=watch, daemon=True).start()
     start = time.perf_counter()
-    result = xclust.kmeans(np.load(path, mmap_mode="r"), 100, n_init=1, max_iter=5, random_state=0)
+    fit()
     done.set()
-    return {"seconds": time.perf_counter() - start, "peak": max(readings), "iterations": result.n_iter}
+    return {"seconds": time.perf_counter() - start, "peak": max(readings)}
+
+
+def fit_files(path: Path, rank: int, size: int) -> dict[str, Any]:
+    parts = [np.load(file, mmap_mode="r") for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+    x = parts if path.is_dir() else parts[0]
+    return watched(lambda: xclust.kmeans(x, 100, n_init=1, max_iter=5, random_state=0))
+
+
+def fit_by_command(path: Path, rank: int, size: int) -> dict[str, Any]:
+    flags = ["-k", "100", "--n-init", "1", "--max-iter", "5", "--seed", "0", "--json"]
+    return watched(lambda: main(["fit", str(path), *flags]))
 
 
 def memory_rows(folder: Path) -> Iterator[Row]:
-    piece, copies = data.embeddings(26_100, 768), 100
-    file = np.lib.format.open_memmap(folder / "x.npy", "w+", np.float32, (copies * len(piece), 768))
-    for copy, part in enumerate(np.split(file, copies)):
-        part[...] = piece + np.float32(1e-4 * copy)
+    piece, count = data.embeddings(40_800, 768), 64
+    file = np.lib.format.open_memmap(folder / "x.npy", "w+", np.float32, (count * len(piece), 768))
+    (folder / "shards").mkdir()
+    for index, part in enumerate(np.split(file, count)):
+        part[...] = piece + np.float32(1e-4 * index)
+        np.save(folder / "shards" / f"part-{index:02}.npy", part)
     file.flush()
-    for kernels in ["portable", *["fused"] * bool(find_spec("numba"))]:
-        (found,) = in_processes("fit_file", folder / "x.npy", XCLUST_KERNELS=kernels)
-        workload = f"Mapped file of {file.nbytes / 1e9:.1f} GB, {len(file):,}×768, k=100, {kernels} kernels"
-        checks = {"peak private GB": found["peak"] / 1e9, "iterations": found["iterations"]}
-        yield Row(workload, found["seconds"], found["seconds"], {}, checks)
+    os.sync()
+    for caller, job in {"Python": "fit_files", "the command": "fit_by_command"}.items():
+        # The second run of each has its files in the page cache.
+        one, shards = (
+            [in_processes(job, folder / name)[0] for _ in range(2)] for name in ("x.npy", "shards")
+        )
+        yield Row(
+            f"{count} shards, {file.nbytes / 1e9:.1f} GB: {len(file):,}×768, k=100, 5 iterations, from {caller}",
+            shards[1]["seconds"],
+            shards[0]["seconds"],
+            {"one mapped file": one[1]["seconds"]},
+            {"peak private GB": shards[1]["peak"] / 1e9, "for one file": one[1]["peak"] / 1e9},
+        )
 
 
 def rows() -> Iterator[Row]:
@@ -126,10 +148,10 @@ def rows() -> Iterator[Row]:
         yield streaming_row(folder)
         if find_spec("torch"):
             yield ranks_row(folder)
-        if STATUS.exists() and shutil.disk_usage(folder).free > 9e9:
+        if STATUS.exists() and shutil.disk_usage(folder).free > 17e9:
             yield from memory_rows(folder)
 
 
 if __name__ == "__main__":
     job, path, rank, size = sys.argv[1:]
-    print(json.dumps({"fit_shard": fit_shard, "fit_file": fit_file}[job](Path(path), int(rank), int(size))))
+    print(json.dumps(globals()[job](Path(path), int(rank), int(size))))

@@ -20,6 +20,7 @@ NEEDS = {
     "sentence_embeddings.py": ([], 0.75),
     "token_merging.py": (["torch"], 0.5),
     "quantisation.py": ([], 0.6),
+    "category_discovery.py": ([], 0.7),
 }
 
 

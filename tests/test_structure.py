@@ -18,7 +18,7 @@ SOURCES = {
     for path in PACKAGE.rglob("*.py")
 }
 LAYERS = [
-    {"_backends", "_files", "_text", "_threads"},
+    {"_backends", "_files", "_memory", "_text", "_threads"},
     {"_checks", "_shards"},
     {"_data"},
     {"_kernels"},
@@ -92,7 +92,7 @@ def test_each_part_imports_only_from_lower_layers():
 def test_only_adapters_ask_which_library_an_array_is_from():
     assert LIBRARY_CHECK.search(SOURCES["xclust._backends"])
     # A reader finds tensors in a file, and the launcher tells them from numbers.
-    exempt = ("_backends", "torch", "_cli.readers.containers", "_kernels.runtime.launch")
+    exempt = ("_backends", "torch", "_cli.readers.arrays", "_kernels.runtime.launch")
     asking = {
         module: found[0]
         for module, text in SOURCES.items()

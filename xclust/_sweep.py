@@ -78,7 +78,7 @@ def sweep_k(
         raise TypeError(f"sweep_k takes no keyword {unknown[0]!r}; leave it out")
     keywords |= kmeans_options
     if not isinstance(keywords["init"], str):
-        raise TypeError("init must be 'k-means++' or 'random' in sweep_k, since an array fits only one k")
+        raise TypeError("init must be the name of a method in sweep_k, since an array fits only one k")
     keys = check_scoring(matrix, labels_true, scores)
     sampling = Sampling.of(sample_size, keywords["random_state"])
     device = keywords.pop("device")

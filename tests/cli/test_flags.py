@@ -81,6 +81,16 @@ def test_a_flag_is_the_keyword_of_its_name(command, iris, iris_csv, options):
     assert command.json("sweep", iris_csv, *flags)["rows"][0]["inertia"] == expected
 
 
+def test_bounds_on_size_and_distances_to_centres_that_are_not_the_nearest(command, iris, iris_csv):
+    fit = command.json(
+        "fit", iris_csv, "-k", 4, "--size-min", 37, "--size-max", 38, "--distance", "--out", "o"
+    )
+    assert sorted(fit["sizes"]) == [37, 37, 38, 38]
+    rows, centers = pd.read_csv("o/labels.csv"), pd.read_csv("o/centers.csv").to_numpy()
+    offsets = iris.iloc[:, :4].to_numpy() - centers[rows["cluster"]]
+    np.testing.assert_allclose(rows["distance"], np.linalg.norm(offsets, axis=1))
+
+
 def test_starting_from_a_file_of_centres(command, iris, iris_csv):
     x = iris.iloc[:, :4]
     x.iloc[:3, ::-1].to_csv("starts.csv", index=False)

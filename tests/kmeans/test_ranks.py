@@ -34,6 +34,7 @@ pytestmark = pytest.mark.slow
 X = mixture(900, 6, 7, spread=0.8)
 X = X[np.argsort(X[:, 0])]  # no shard is a fair sample
 START, WEIGHTS = X[50::130], np.arange(900.0) % 4 * (np.arange(900) > 200)
+PINS = np.where(np.arange(900) < 200, np.arange(900) % 3 - 1, -1)  # the last rank has none
 BLOBS, PLANTED = blobs([0, 10, 20, 30, 40], m=1800, d=2)  # sorted by class, and enough to be sampled from
 CUTS = {"two": [0, 0.5, 1], "three uneven": [0, 0.002, 0.3, 1], "three, the first empty": [0, 0, 0.6, 1]}
 KERNELS = ["portable", "fused"] if find_spec("numba") else ["portable"]
@@ -52,8 +53,8 @@ class Rank:
         return array[start:stop]
 
     def kmeans(self, x=X, k=7, convert=np.asarray, **options):
-        if "sample_weight" in options:
-            options["sample_weight"] = self.own(options["sample_weight"])
+        for name in options.keys() & {"sample_weight", "pinned"}:
+            options[name] = self.own(options[name])
         return xclust.kmeans(convert(self.own(x)), k, process_group=self.group, **{"tol": 0} | options)
 
 
@@ -144,6 +145,7 @@ REFUSED = {
     "too few rows": (lambda rank: rank.kmeans(X[:5]), "n_clusters=7 is more than the n_samples=5"),
     "no rows": (lambda rank: rank.kmeans(X[:0]), "n_clusters=7 is more than the n_samples=0"),
     "refine": (lambda rank: rank.kmeans(refine=True), "refine=True does not work with process_group"),
+    "bounds": (lambda rank: rank.kmeans(size_max=900), "size_max cannot be combined with process_group"),
     "cityblock": (
         lambda rank: rank.kmeans(metric="cityblock"),
         "metric='cityblock' does not work with process",
@@ -162,6 +164,8 @@ JOBS = (
         "k-means++": lambda rank: rank.kmeans(n_init=2, random_state=1),
         "random": lambda rank: rank.kmeans(n_init=2, init="random", random_state=1),
         "sampled": lambda rank: rank.kmeans(n_init=2, random_state=1, train_size=90, sample_weight=WEIGHTS),
+        "pinned": lambda rank: rank.kmeans(n_init=2, random_state=1, pinned=PINS, max_iter=4),
+        "tree": lambda rank: rank.kmeans(n_init=2, init="tree", random_state=1, max_iter=2),
         "unseeded": lambda rank: rank.kmeans(BLOBS, 5, n_init=1),
         "repair": lambda rank: rank.kmeans(BLOBS, 5, init=np.repeat([[0], [10], [20], [30], [900]], 2, 1)),
         "duplicates": lambda rank: rank.kmeans(np.repeat([[5], [6], [9]], 20, axis=0), 5, n_init=2),
@@ -267,6 +271,8 @@ def test_shards_give_the_naive_answer(outcomes, job, naive):
         ("random", {"init": "random"}),
         ("zero weights", {"sample_weight": WEIGHTS}),
         ("sampled", {"train_size": 90, "sample_weight": WEIGHTS}),
+        ("pinned", {"pinned": PINS, "max_iter": 4}),
+        ("tree", {"init": "tree", "max_iter": 2}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -276,7 +282,8 @@ def test_shards_seed_and_stop_as_one_process_does(outcomes, job, options):
     np.testing.assert_array_equal(labels, alone.labels)
     np.testing.assert_allclose(result.replicate_inertia, alone.replicate_inertia, rtol=1e-6)
     assert result.n_iter == alone.n_iter
-    assert_nearest(X, result.centers, labels)
+    free = options.get("pinned", np.full(len(X), -1)) < 0
+    assert_nearest(X[free], result.centers, labels[free])
 
 
 @pytest.mark.parametrize("job", ["unseeded", "repair"])

@@ -44,6 +44,8 @@ MaxIter = Annotated[int, _option("--max-iter", "N", "The most iterations; 0 labe
 Tol = Annotated[float, _option("--tol", "T", "Stop when the centres move this little.", min=0)]
 Refine = Annotated[bool, Option("--refine", help="Search on from the best replicate for a lower inertia.")]
 TrainSize = Annotated[int | None, _option("--train-size", "N", "Fit on N sampled rows; label all.", min=1)]
+SizeMin = Annotated[int | None, _option("--size-min", "N", "Give each cluster at least N rows.", min=0)]
+SizeMax = Annotated[int | None, _option("--size-max", "N", "Give each cluster at most N rows.", min=1)]
 Seed = Annotated[int | None, _option("--seed", "S", "Makes the run repeatable.", min=0)]
 Metric = Annotated[str, _option("--metric", "M", "euclidean, cosine, correlation, cityblock or hamming.")]
 Device = Annotated[str | None, _option("--device", "D", "Where to compute, such as cuda or cuda:1.")]
@@ -93,6 +95,8 @@ def fit(
     tol: Tol = 1e-4,
     refine: Refine = False,
     train_size: TrainSize = None,
+    size_min: SizeMin = None,
+    size_max: SizeMax = None,
     device: Device = None,
     features: Features = None,
     standardize: Standardize = False,
@@ -115,6 +119,7 @@ def fit(
     request = jobs.Request(files, reading, features, [] if labels is None else [labels])
     options: dict[str, Any] = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
     options |= {"init": init, "max_iter": max_iter, "tol": tol, "refine": refine, "train_size": train_size}
+    options |= {"size_min": size_min, "size_max": size_max}
     outputs = jobs.Outputs(out, report, overwrite)
     jobs.fit(request, k, options, outputs, standardize=standardize, distance=distance, as_json=as_json)
 

@@ -34,9 +34,15 @@ class _Costs:
 class Assigner:
     """Gives each row its nearest centre. It keeps the searches of the blocks that stay, from run to run."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows, self.survey, self._reach = rows, Survey(rows), rows.largest
+    provisional = False  # a pass may depend on those before it, and only the `last` has the best labels
+
+    def __init__(self, rows: Rows, survey: Survey | None = None) -> None:
+        self.rows, self.survey, self._reach = rows, survey or Survey(rows), rows.largest
         self._searches: dict[int, Nearest] = {}
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.survey.origin, 2.0 ** -(math.frexp(self._reach)[1] + 1), self.survey.spread)
 
     def allow_for(self, centers: Array, name: str) -> None:
         """Check centres that did not come from the rows, and widen the frame to hold them."""
@@ -52,10 +58,11 @@ class Assigner:
         return [Assignment.blank(self.rows.like, replicates, p.stop - p.start, may_cache) for p in pieces]
 
     def assign(
-        self, centers: Array, active: Active, labels: list[Assignment], update: Listener | None = None
-    ) -> None:
-        """One pass over the rows."""
-        frame = Frame(self.survey.origin, 2.0 ** -(math.frexp(self._reach)[1] + 1), self.survey.spread)
+        self, centers: Array, active: Active, labels: list[Assignment], update: Listener | None = None,
+        *, last: bool = False,
+    ) -> None:  # fmt: skip
+        """One pass over the rows. After the `last`, these centres will not move."""
+        frame = self.frame
         for index, (block, own) in enumerate(zip(self.rows.blocks, labels, strict=True)):
             search = self._searches.get(index) or self.rows.distance.new_search(self.rows.path, block, frame)
             if index < self.rows.blocks.resident:
@@ -67,7 +74,7 @@ class Assigner:
     def labelled(self, centers: Array, listener: Listener | None = None) -> Run:
         """One pass that labels the rows by fixed (replicates, k, d) `centers`."""
         run = Run(self.rows, centers, self.blank(centers.shape[0], many_passes=False))
-        self.assign(centers, Active(np.arange(centers.shape[0]), centers), run.labels, listener)
+        self.assign(centers, Active(np.arange(centers.shape[0]), centers), run.labels, listener, last=True)
         return run
 
     def nearest(self, centers: Array) -> Run:

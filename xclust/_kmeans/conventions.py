@@ -62,9 +62,10 @@ class Conventions:
         request = MetadataRequest(owner=type(self).__name__)
         for method in (request.fit, request.partial_fit, request.score):
             method.add_request(param="sample_weight", alias=None)
+        request.fit.add_request(param="pinned", alias=None)
         return request
 
-    def _request(self, method: str, sample_weight: Any) -> Self:
+    def _request(self, method: str, **aliases: Any) -> Self:
         from sklearn import get_config
 
         if not get_config()["enable_metadata_routing"]:
@@ -73,22 +74,25 @@ class Conventions:
                 "call sklearn.set_config(enable_metadata_routing=True)"
             )
         request = self.get_metadata_routing()
-        if sample_weight != _UNCHANGED:
-            getattr(request, method).add_request(param="sample_weight", alias=sample_weight)
+        for name, alias in aliases.items():
+            if alias != _UNCHANGED:
+                getattr(request, method).add_request(param=name, alias=alias)
         self._metadata_request = request  # under the name that `sklearn.clone` copies
         return self
 
-    def set_fit_request(self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
-        """Under scikit-learn's metadata routing: whether `fit` gets `sample_weight`, or under what name."""
-        return self._request("fit", sample_weight)
+    def set_fit_request(
+        self, *, sample_weight: bool | str | None = _UNCHANGED, pinned: bool | str | None = _UNCHANGED
+    ) -> Self:
+        """Under scikit-learn's metadata routing: whether `fit` gets each of these, or under what name."""
+        return self._request("fit", sample_weight=sample_weight, pinned=pinned)
 
     def set_partial_fit_request(self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
         """The same for `partial_fit`."""
-        return self._request("partial_fit", sample_weight)
+        return self._request("partial_fit", sample_weight=sample_weight)
 
     def set_score_request(self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
         """The same for `score`."""
-        return self._request("score", sample_weight)
+        return self._request("score", sample_weight=sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")

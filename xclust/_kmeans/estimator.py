@@ -27,11 +27,11 @@ class KMeans(Conventions):
     Parameters
     ----------
     n_clusters : int
-    init : {"k-means++", "random"}, array or callable
+    init : {"k-means++", "random", "tree"}, array or callable
         A callable gets `(X, n_clusters, random_state=)` and returns the centres of one start.
     n_init : int or "auto"
         "auto" is 10 for "random" and for a callable, else 1.
-    max_iter, tol, metric, refine, device, train_size
+    max_iter, tol, metric, refine, device, train_size, size_min, size_max
         As in `kmeans`.
     verbose : int
         If not 0, show a progress bar.
@@ -62,7 +62,10 @@ class KMeans(Conventions):
     (array([1, 0]), 1.0)
     """
 
-    train_size: int | None = None  # for an estimator that was pickled without it
+    # For an estimator that was pickled without them.
+    train_size: int | None = None
+    size_min: int | None = None
+    size_max: int | None = None
 
     def __init__(
         self,
@@ -80,6 +83,8 @@ class KMeans(Conventions):
         refine: bool = False,
         device: Any = None,
         train_size: int | None = None,
+        size_min: int | None = None,
+        size_max: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -94,6 +99,8 @@ class KMeans(Conventions):
         self.refine = refine
         self.device = device
         self.train_size = train_size
+        self.size_min = size_min
+        self.size_max = size_max
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
@@ -105,7 +112,7 @@ class KMeans(Conventions):
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
         )
 
-    def _run(self, x: Array, names: tuple[str, ...] | None, weights: Array) -> KMeansResult:
+    def _run(self, x: Array, names: tuple[str, ...] | None, weights: Array, pinned: Any) -> KMeansResult:
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
         init, n_init, seed = named_features(self.init, names, "init", "X"), self.n_init, self.random_state
         if isinstance(n_init, str):
@@ -130,16 +137,19 @@ class KMeans(Conventions):
             sample_weight=weights,
             random_state=seed,
             train_size=self.train_size,
+            pinned=pinned,
+            size_min=self.size_min,
+            size_max=self.size_max,
             refine=self.refine,
             progress=bool(self.verbose),
             device=self.device,
         )
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`. `y` is ignored."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, pinned: Any = None) -> Self:
+        """Cluster the rows of `X`. `pinned` is as in `kmeans`, and `y` is ignored."""
         x = check_matrix(X, "X")
         weights = _weights(sample_weight, x)
-        result = self._run(x, feature_names(X, x.shape[1]), weights)
+        result = self._run(x, feature_names(X, x.shape[1]), weights, pinned)
         self._remember_columns(X, x.shape[1])
         self.cluster_centers_, self.labels_ = restored(result.centers, X), restored(result.labels, X)
         self.inertia_, self.n_iter_, self._metric = result.inertia, result.n_iter, result.metric
@@ -169,6 +179,10 @@ class KMeans(Conventions):
         if not distance.has_sums:
             raise ValueError(
                 f"metric={self.metric!r} does not work with partial_fit, as medians need all rows; use fit"
+            )
+        if self.size_min is not None or self.size_max is not None:
+            raise ValueError(
+                "size_min and size_max do not work with partial_fit, as they count all rows; use fit"
             )
         if self.__sklearn_is_fitted__():  # perhaps by hand
             x, codebook = self._check_columns(X), self._codebook
@@ -214,13 +228,13 @@ class KMeans(Conventions):
         x = self._check_columns(X)
         return -self._codebook.score(x, _weights(sample_weight, x), self.device)[1]
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, *, pinned: Any = None) -> Array:
         """Fit, and return `labels_`."""
-        return self.fit(X, y, sample_weight).labels_
+        return self.fit(X, y, sample_weight, pinned=pinned).labels_
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, *, pinned: Any = None) -> Any:
         """Fit, and return the distances from the rows to the centres."""
-        return self.fit(X, y, sample_weight).transform(X)
+        return self.fit(X, y, sample_weight, pinned=pinned).transform(X)
 
 
 def _weights(sample_weight: Any, x: Array) -> Array:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends import Array, restored
+from xclust._backends import Array, on_host, restored
 from xclust._backends.frames import feature_names, named_features
+from xclust._backends.lazy import place_of
 from xclust._checks import check_count, check_matrix
 from xclust._data.segments import Active
 from xclust._kmeans.assigners import Assigner
@@ -21,7 +22,10 @@ from xclust._kmeans.result import KMeansResult, KMeansState
 from xclust._kmeans.rows import open_rows
 from xclust._kmeans.sample import sample_of
 from xclust._kmeans.starts import Streams, choose_starts
+from xclust._memory import memory_bytes
 from xclust._shards import Shards
+
+_ANY_GPU = 1 << 39  # bytes: more than one has
 
 
 def kmeans(
@@ -36,6 +40,9 @@ def kmeans(
     sample_weight: Any = None,
     random_state: Any = None,
     train_size: int | None = None,
+    pinned: Any = None,
+    size_min: int | None = None,
+    size_max: int | None = None,
     refine: bool = False,
     callback: Callable[[KMeansState], object] | None = None,
     progress: bool = False,
@@ -68,6 +75,12 @@ def kmeans(
     train_size : int, optional
         Fit on a random sample of this many rows, then label them all. `replicate_inertia` and what the
         callback sees are of the sample.
+    pinned : array of shape (n,), optional
+        Each row's cluster, or -1 to leave it free. A cluster starts at the centre of its pinned rows, unless
+        `init` is an array.
+    size_min, size_max : int, optional
+        Bounds on each cluster's number of rows. The labels are the cheapest that they allow for the returned
+        centres. The result's `predict` knows of neither bounds nor pins.
     refine : bool
         After Lloyd's iteration, move the best replicate's centres between regions for a lower inertia.
     callback : callable, optional
@@ -104,6 +117,9 @@ def kmeans(
         "sample_weight": sample_weight,
         "random_state": random_state,
         "train_size": train_size,
+        "pinned": pinned,
+        "size_min": size_min,
+        "size_max": size_max,
         "refine": refine,
         "callback": callback,
         "progress": progress,
@@ -125,6 +141,7 @@ def fit_each(
             x, **keywords | {"init": named_features(keywords["init"], names, "init", "x")}
         )
         options.check_against(ks, shards)
+        _check_room(x, options, max(ks), device)
         if callback := options.callback:
             options = replace(options, callback=lambda state: callback(restored(state, given)))
     shape = {
@@ -145,6 +162,7 @@ def fit_each(
                 f"n_clusters={max(ks)} is more than the n_samples={rows.counted_rows} {kind} in x; "
                 "ask for fewer clusters"
             )
+        rows.pins = options.constraints.pins_in_force(shards)
         whole = training = Assigner(rows)
         if options.train_size is not None and options.train_size < rows.counted_rows:
             (stream,) = Streams(shards, options).shared.spawn(1)
@@ -160,15 +178,27 @@ def fit_each(
     return [restored(replace(result, feature_names=names), given) for result, _ in results]
 
 
+def _check_room(x: Array, options: Options, k: int, device: Any) -> None:
+    """Refuse replicates whose labels and centres alone are beyond the memory."""
+    n, d = min(x.shape[0], options.train_size or x.shape[0]), x.shape[1]
+    memory = max(memory_bytes(), _ANY_GPU * (device is not None or not on_host(place_of(x))))
+    if options.replicates > 1 and (size := options.replicates * (4 * n + 8 * min(k, n) * d)) > memory:
+        raise ValueError(
+            f"n_init={options.replicates} needs {size / 1e9:,.1f} GB for its labels and centres, "
+            f"and the limit is the memory, {memory / 1e9:,.1f} GB; ask for fewer replicates"
+        )
+
+
 def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options) -> tuple[KMeansResult, int]:
     """The result for the rows of `whole`, and how many of its clusters are empty."""
     rows, streams = training.rows, Streams(training.rows.shards, options)
     starts = choose_starts(training, k, options, streams)
+    assigner = options.constraints.on(training, k)
     with observer(rows, x, options) as observe:
         if options.max_iter:
-            run = lloyd(training, starts, options.max_iter, options.tol, observe)
+            run = lloyd(assigner, starts, options.max_iter, options.tol, observe)
         else:  # which needs no sums
-            run = training.labelled(starts)
+            run = assigner.labelled(starts)
     if options.replicates == 1:  # one pass gives both
         best, costs = 0, run.costs_of()
         inertias = np.array([rows.inertia(costs)])
@@ -187,7 +217,7 @@ def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options
         labels, inertia = winner.labels_of(index), float(inertias[best])
     else:
         whole.allow_for(run.centers[best, ...], "init")
-        labels, costs = whole.labels_and_costs(run.centers[best, ...])
+        labels, costs = options.constraints.on(whole, k).labels_and_costs(run.centers[best, ...])
         inertia = whole.rows.inertia(costs)
     sizes, cluster_costs = whole.rows.cluster_totals(labels, costs, k)
     result = KMeansResult(

@@ -24,18 +24,20 @@ def lloyd(
     """Iterate from `starts`, which become the centres. `observe` gets the replicates that just moved."""
     rows, (replicates, k, _) = assigner.rows, starts.shape
     run = Run(rows, starts, assigner.blank(replicates, many_passes=max_iter > 2))
-    update = _new_update(assigner.survey, starts)
+    update = update_for(assigner.survey, starts)
     rounding = k * _ROUNDING_SHIFT if rows.distance.rule == Rule.UNIT_MEAN else 0.0
-    progress = Progress(run, max_iter, np.maximum(rounding, tol and tol * assigner.survey.variance), observe)
+    threshold = np.maximum(rounding, tol and tol * assigner.survey.variance)
+    progress = Progress(run, max_iter, threshold, observe, assigner.provisional)
     while active := progress.next_active():
         assigner.assign(run.centers, active, run.labels, update)
         progress.add(update.recenter(run.centers, active, rows.shards.total))
     if stale := progress.stale():
-        assigner.assign(run.centers, stale, run.labels)
+        assigner.assign(run.centers, stale, run.labels, last=True)
     return run
 
 
-def _new_update(survey: Survey, centers: Array) -> Update:
+def update_for(survey: Survey, centers: Array) -> Update:
+    """What computes (replicates, k, d) `centers` from the labels of the surveyed rows."""
     rows, job = survey.rows, (centers, survey.precision, survey.rows.distance.rule)
     if not rows.distance.has_sums:
         return Medians(*job)

@@ -12,6 +12,7 @@ from xclust._backends import Array, guest, namespace, to_float64
 from xclust._backends.generators import check_random_state
 from xclust._backends.sparse import SparseRows
 from xclust._checks import check_choice, check_count, check_dense, check_numbers, first_true
+from xclust._kmeans.constraints import Constraints
 from xclust._kmeans.distances import Distance, distance_named
 from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of
 from xclust._kmeans.result import KMeansState
@@ -32,6 +33,7 @@ class Options:
     weights: Array
     random_state: Any
     train_size: int | None
+    constraints: Constraints
     refine: bool
     callback: Callable[[KMeansState], object] | None
     progress: bool
@@ -52,7 +54,8 @@ class Options:
     def kernels(self) -> tuple[str, ...]:
         """What the fit needs besides a search."""
         method = self.init if isinstance(self.init, str) else None
-        return ("sums",) * (self.max_iter > 0 or method == "tree") + ("seeds",) * (method == "k-means++")
+        sums = self.max_iter > 0 or method == "tree" or self.constraints.pins is not None
+        return ("sums",) * sums + ("seeds",) * (method == "k-means++")
 
     def check_against(self, ks: list[int], shards: Shards) -> None:
         """Raise for what does not suit these numbers of clusters, or several ranks."""
@@ -70,6 +73,21 @@ class Options:
             raise ValueError(
                 f"{name} does not work with process_group; gather the rows on one rank to use it"
             )
+        self._check_constraints(ks, shards)
+
+    def _check_constraints(self, ks: list[int], shards: Shards) -> None:
+        bounds, pinned = self.constraints.bounds, self.constraints.pins is not None
+        clashes = {
+            (bounds, "process_group"): bounds and shards.size > 1,
+            (bounds, "sample_weight"): bounds and self.weights is not None,
+            (bounds or "pinned", "refine=True"): (bounds or pinned) and self.refine,
+            ("pinned", "init='tree'"): pinned and isinstance(self.init, str) and self.init == "tree",
+        }
+        for (own, other), clash in clashes.items():
+            if clash:
+                raise ValueError(f"{own} cannot be combined with {other}; leave one out")
+        for k in ks:
+            self.constraints.check_against(k)
 
     def agreed_across_ranks(self) -> dict[str, Any]:
         """What must be the same on every rank."""
@@ -95,6 +113,9 @@ def check_options(
     sample_weight: Any,
     random_state: Any,
     train_size: Any,
+    pinned: Any,
+    size_min: Any,
+    size_max: Any,
     refine: Any,
     callback: Any,
     progress: Any,
@@ -129,6 +150,7 @@ def check_options(
         weights=check_weights(sample_weight, x.shape[0]),
         random_state=check_random_state(random_state),
         train_size=None if train_size is None else check_count(train_size, "train_size"),
+        constraints=Constraints.of(x.shape[0], pinned, size_min, size_max),
         refine=bool(refine),
         callback=callback,
         progress=bool(progress),

@@ -19,12 +19,19 @@ class Progress:
     Waiting for a report would leave a GPU idle. So where a step can be taken back, the next is queued first.
     If the report then stops a replicate or finds an empty cluster, its centres are put back; the extra pass
     has found the labels of those very centres, which a replicate that stops needs anyway.
+
+    With `provisional` labels, an extra pass would leave a trace, and every replicate needs a last one.
     """
 
     def __init__(
-        self, run: Run, max_iter: int, threshold: float | np.ndarray, observe: Observer | None
+        self,
+        run: Run,
+        max_iter: int,
+        threshold: float | np.ndarray,
+        observe: Observer | None,
+        provisional: bool,
     ) -> None:
-        self.run, self.max_iter, self.observe = run, max_iter, observe
+        self.run, self.max_iter, self.observe, self._provisional = run, max_iter, observe, provisional
         self._thresholds = threshold + np.zeros(len(run.n_iter))
         # An observer sees each state, and streaming or ranks would wait in any case.
         self._may_lead = observe is None and len(run.labels) == 1 and run.rows.shards.group is None
@@ -44,11 +51,11 @@ class Progress:
         return self._active
 
     def stale(self) -> Active:
-        return Active(np.flatnonzero(self._stale), self.run.centers)
+        return Active(np.flatnonzero(self._stale | self._provisional), self.run.centers)
 
     def add(self, step: Step) -> None:
         """Take the report of the replicates from `next_active`."""
-        if step.before is None or not self._may_lead:
+        if step.before is None or not self._may_lead or self._provisional:
             self._judge(self._active.host, step.shifts(), None)
             if self.observe is not None:
                 self.observe(self.run, self._active)

@@ -21,8 +21,7 @@ class Repair:
 
     @cached_property
     def _weights(self) -> np.ndarray:
-        rows = self.run.rows
-        return np.ones(rows.n) if rows.weights is None else to_host(rows.weights)
+        return self.run.rows.free_weights()
 
     def refill(self, replicates: np.ndarray, empty: np.ndarray, relabelled: bool) -> np.ndarray:
         """For each replicate, whether any of the clusters that are `empty` (replicates, k) got a new centre.

@@ -121,6 +121,8 @@ def column_sizes(matrix: Array, name: str, row_name: RowName = "row {}".format) 
 class Rows:
     """This rank's rows. `counts` has every rank's number of them."""
 
+    pins: np.ndarray | None = None  # each row's cluster, or -1, if any rank has a pinned row
+
     stride = 0  # as in `Block`
 
     def __init__(
@@ -170,18 +172,20 @@ class Rows:
         if weights is None:
             return
         weights = move_like(to_float64(weights), self.like)
-        positive = weights[weights > 0]
-        own = (
-            (float(self.xp.min(positive)), float(self.xp.max(positive)))
-            if positive.shape[0]
-            else (math.inf, 0)
-        )
-        lightest, heaviest, counted = zip(*self.shards.gather((*own, positive.shape[0])), strict=True)
-        if not sum(counted):
+        heaviest = max(self.shards.gather(float(self.xp.max(weights)) if self.n else 0.0))
+        if not heaviest:
             raise ValueError("sample_weight is zero for every row; give at least one a positive weight")
-        self.weight_unit = 2.0 ** min(math.frexp(max(heaviest))[1], 1023)
-        self.weights, self.counted_rows = weights / self.weight_unit, sum(counted)
-        self.lightest = min(lightest) / self.weight_unit
+        self.weight_unit = 2.0 ** min(math.frexp(heaviest)[1], 1023)
+        self.weights = weights / self.weight_unit
+        positive = self.weights[self.weights > 0]  # which one that vanishes beside the heaviest is not
+        own = float(self.xp.min(positive)) if positive.shape[0] else math.inf, positive.shape[0]
+        lightest, counted = zip(*self.shards.gather(own), strict=True)
+        self.lightest, self.counted_rows = min(lightest), sum(counted)
+
+    def free_weights(self) -> np.ndarray:
+        """On the host, and zero for a pinned row: a centre that is placed there would not get it."""
+        weights = np.ones(self.n) if self.weights is None else to_host(self.weights)
+        return weights if self.pins is None else weights * (self.pins < 0)
 
     def join(self, parts: list[Array]) -> Array:
         """The blocks' vectors, end to end. A rank may have none."""

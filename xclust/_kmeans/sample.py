@@ -29,7 +29,9 @@ def sample_of(rows: Rows, size: int, stream: np.random.Generator, centers: tuple
     blocks = Blocks(
         sample, centers, costs_on(rows.path).adapt, whole=rows.sparse or not rows.distance.has_sums
     )
-    return Rows(blocks, weights, rows.distance, rows.path, shards, np.diff(cuts).tolist())
+    sampled = Rows(blocks, weights, rows.distance, rows.path, shards, np.diff(cuts).tolist())
+    sampled.pins = None if rows.pins is None else rows.pins[own]
+    return sampled
 
 
 def _copied(blocks: Blocks, indices: np.ndarray) -> Array:

@@ -28,29 +28,35 @@ _POOLED_TRIALS, _FINALISTS = 4, 2  # for each centre
 
 
 def random_starts(rows: Rows, k: int, replicates: int, stream: np.random.Generator) -> Array:
-    """For each replicate, k distinct rows, drawn with chances in proportion to their weights."""
+    """For each replicate, k distinct free rows, with chances in proportion to their weights."""
     chances = None
-    if rows.weights is not None:
-        chances = np.concatenate(rows.shards.gather(to_host(rows.weights)))
-        chances = chances / chances.sum()
+    if rows.weights is not None or rows.pins is not None:
+        weights = np.concatenate(rows.shards.gather(rows.free_weights()))
+        chances = np.maximum(weights / weights.sum(), 5e-324 * (weights > 0))
     drawn = [stream.choice(rows.total_rows, k, replace=False, p=chances) for _ in range(replicates)]
     return rows.fetch(np.stack(drawn))
 
 
 def plus_plus_starts(
-    assigner: Assigner, k: int, replicates: int, stream: np.random.Generator, shared: np.random.Generator
-) -> Array:
-    """For each replicate, k rows by greedy k-means++. All choose from one sample, drawn by `shared`."""
-    rows, survey, size = assigner.rows, assigner.survey, sample_size(k)
-    uniforms, radii = stream.random((replicates, k, trials_for(k))), to_host(survey.radii)
-    weights = np.ones(rows.n) if rows.weights is None else to_host(rows.weights)
-    if rows.counted_rows <= 2 * size:
-        return _seed(survey, radii, weights, uniforms)
+    assigner: Assigner, k: int, replicates: int, stream: np.random.Generator, shared: np.random.Generator,
+    anchors: Array = None,
+) -> Array:  # fmt: skip
+    """For each replicate, k rows by greedy k-means++. All choose from one sample, drawn by `shared`.
+
+    `anchors` are centres that are there already.
+    """
+    rows, survey, size, weights = assigner.rows, assigner.survey, sample_size(k), assigner.rows.free_weights()
+    uniforms = stream.random((replicates, k, trials_for(k)))
+    radii = to_host(survey.radii if anchors is None else assigner.nearest(anchors).costs_of())
+    seed = _seed if anchors is None else _seed_around
+    if (rows.counted_rows if rows.pins is None else _sum(rows.shards, weights > 0)) <= 2 * size:
+        return seed(survey, radii, weights, uniforms)
     sampled = first_sample(rows.shards, weights, radii, size, shared)
-    starts = _seed(survey, radii, sampled, uniforms)
+    starts = seed(survey, radii, sampled, uniforms)
     costs = to_host(assigner.nearest(starts[0, ...]).costs_of())
+    costs = costs if anchors is None else np.minimum(costs, radii)
     more = overlooked_sample(rows.shards, weights, costs, sampled, k, shared)
-    return starts if more is None else _seed(survey, radii, sampled + more, uniforms)
+    return starts if more is None else seed(survey, radii, sampled + more, uniforms)
 
 
 def trials_for(k: int) -> int:
@@ -103,10 +109,8 @@ def _sample(
 
 def _seed(survey: Survey, radii: np.ndarray, weights: np.ndarray, uniforms: np.ndarray) -> Array:
     """Greedy k-means++ on the rows of positive weight: on a lattice, unless that proves too coarse."""
-    rows, kept, rounds = survey.rows, np.flatnonzero(weights), rounds_for(*uniforms.shape[1:])
-    parts = rows.shards.gather((kept + rows.first, weights[kept], radii[kept]))
-    indices, shares, radii = (np.concatenate(column) for column in zip(*parts, strict=True))
-    shares = shares / shares.sum()
+    rows, rounds = survey.rows, rounds_for(*uniforms.shape[1:])
+    kept, indices, shares, radii = _gathered(rows, weights, radii)
     if rows.distance.has_sums and (scale := lattice_scale(rows.d, radii.max())):
         dtype = rows.xp.int16 if rows.shards.group is None else rows.xp.int32  # ranks cannot add int16
         codes = _offsets(survey, kept, lambda offsets: rows.xp.astype(rows.xp.round(offsets * scale), dtype))
@@ -115,6 +119,24 @@ def _seed(survey: Survey, radii: np.ndarray, weights: np.ndarray, uniforms: np.n
             return rows.fetch(indices[chosen])
         del codes
     return rows.fetch(indices[choose_among(_exact_sample(survey, kept, shares), uniforms, rounds)[0]])
+
+
+def _seed_around(survey: Survey, costs: np.ndarray, weights: np.ndarray, uniforms: np.ndarray) -> Array:
+    """The same in float64, where the rows already have centres at these `costs`."""
+    rows, (first, *rounds) = survey.rows, rounds_for(*uniforms.shape[1:])
+    kept, indices, shares, costs = _gathered(rows, weights, costs)
+    sample, unit = _exact_sample(survey, kept, shares), rows.largest ** (2 if rows.distance.has_sums else 1)
+    sample = sample._replace(closest=move_like(costs / unit, sample.weights))
+    chosen, _ = choose_among(sample, uniforms, [first._replace(trials=uniforms.shape[2]), *rounds])
+    return rows.fetch(indices[chosen])
+
+
+def _gathered(rows: Rows, weights: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """This rank's rows of positive weight; and over all ranks, their indices, shares and `values`."""
+    kept = np.flatnonzero(weights)
+    parts = rows.shards.gather((kept + rows.first, weights[kept], values[kept]))
+    indices, shares, values = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return kept, indices, shares / shares.sum(), values
 
 
 def lattice_scale(d: int, radius: float) -> float:

@@ -7,7 +7,9 @@ import numpy as np
 from xclust._backends import Array, move_like, to_float64
 from xclust._backends.generators import generator_from
 from xclust._kmeans.assigners import Assigner
+from xclust._kmeans.constraints import check_free_rows
 from xclust._kmeans.options import Options
+from xclust._kmeans.pins import anchors_of
 from xclust._kmeans.rows import Rows, column_sizes
 from xclust._kmeans.seeding import plus_plus_starts, random_starts
 from xclust._kmeans.tree import tree_starts
@@ -43,17 +45,34 @@ def choose_starts(assigner: Assigner, k: int, options: Options, streams: Streams
         starts = given_starts(rows, options.init)
         assigner.allow_for(starts, "init")
         return rows.rounded(starts)
-    if options.init == "random":
-        starts = random_starts(rows, k, options.replicates, streams.in_turn)
-    elif options.init == "tree":
+    if options.init == "tree":
         starts = tree_starts(assigner, k, options.replicates, streams.in_turn)
+    elif rows.pins is None:
+        starts = _drawn(assigner, k, options, streams)
     else:
-        starts = plus_plus_starts(assigner, k, options.replicates, streams.in_turn, streams.shared)
+        starts = _around_pins(assigner, rows.pins, k, options, streams)
     if not rows.sparse:
         return rows.rounded(starts)
     for start in starts if rows.single else ():  # in place, as all of them may be larger than the rows
         start[...] = rows.rounded(start)
     return starts
+
+
+def _drawn(assigner: Assigner, k: int, options: Options, streams: Streams, anchors: Array = None) -> Array:
+    if options.init == "random":
+        return random_starts(assigner.rows, k, options.replicates, streams.in_turn)
+    return plus_plus_starts(assigner, k, options.replicates, streams.in_turn, streams.shared, anchors)
+
+
+def _around_pins(assigner: Assigner, pins: np.ndarray, k: int, options: Options, streams: Streams) -> Array:
+    """A cluster with pinned rows starts at their centre, and the others at free rows."""
+    rows, (clusters, anchors) = assigner.rows, anchors_of(assigner.survey, pins, k)
+    parts = [rows.xp.broadcast_to(anchors, (options.replicates, *anchors.shape))]
+    if len(others := np.setdiff1d(np.arange(k), clusters)):
+        check_free_rows(rows, len(others))
+        parts.append(_drawn(assigner, len(others), options, streams, anchors if len(clusters) else None))
+    order = move_like(np.argsort(np.concatenate([clusters, others])), rows.like)
+    return rows.xp.take(rows.xp.concat(parts, axis=1), order, axis=1)
 
 
 def given_starts(rows: Rows, init: Array) -> Array:

@@ -1,17 +1,17 @@
 """What all readers share: their options, what they hand back, and the limits on what they load."""
 
 import importlib
-import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+
+from xclust._memory import memory_bytes
 
 PACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
@@ -72,20 +72,6 @@ def require(module: str, purpose: str, extra: str = "files") -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise InputError(f"{purpose} needs {module}: pip install 'xclust[{extra}]'") from None
-
-
-@cache
-def memory_bytes() -> int:
-    """The memory of this machine, container or process, where the system tells."""
-    limits = []
-    with suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    with suppress(ImportError):
-        resource = importlib.import_module("resource")
-        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    return min((limit for limit in limits if limit > 0), default=2**63)
 
 
 def check_fits(what: str, size: int, mend: str = "save it as .npy, which is memory-mapped") -> None:

@@ -1,98 +1,114 @@
-"""The heaviest matching by auction with a shrinking least bid (Bertsekas, "The auction algorithm", 1988).
+"""The heaviest matching by auction, forward and reverse, with a shrinking least bid.
 
-Every bidder ends within that bid of its best choice, so a last one of 1 leaves an error like that of rounding
-the weights.
+Bertsekas and Castañon, "A forward/reverse auction algorithm for asymmetric assignment problems", 1992.
+Rows and columns both have prices, none negative. A matched pair's prices add up to its gain, and any other
+pair's fall short of it by at most the least bid. Once the unmatched all have price 0, a least bid of 1 leaves
+an error like that of rounding the weights.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import prefetch
 
-_GAIN_BITS, _DEAREST = 50, 1 << 61  # prices may rise to many times the greatest gain, and must stay in int64
+_GAIN_BITS = 50
 _SHRINK = 4  # of the least bid, from one auction to the next: more means fewer auctions, but longer ones
-_MOST_BIDS = 400  # for each bidder. Unrelated labellings take under 200; long chains of ties, thousands
+_MOST_BIDS = 400  # for each row and column. Unrelated labellings take under 200; chains of ties, thousands
+_AHEAD = 12  # bids between asking for a bidder's offers and reading them
 
 
-class _Market(NamedTuple):
-    starts: np.ndarray  # of each bidder's offers
+class _Side(NamedTuple):
+    """The rows, or the columns. Each side in turn bids for the other."""
+
+    starts: np.ndarray  # of each one's offers
     goods: np.ndarray
     gains: np.ndarray
     prices: np.ndarray
-    owners: np.ndarray  # of the goods, or -1
-    taken: np.ndarray  # each bidder's offer, or -1
+    partners: np.ndarray  # or -1
+
+    @classmethod
+    def of(cls, gains: csr_array) -> "_Side":
+        count = gains.shape[0]
+        # Unsigned, so that numba does not test each index for a negative.
+        offers = gains.indptr.astype(np.uint32), gains.indices.astype(np.uint32), gains.data
+        return cls(*offers, np.zeros(count, np.int64), np.full(count, -1, np.int32))
 
 
 @lean_kernel
-def _best_two(market: _Market, bidder: int) -> tuple[int, int, int]:
-    """The offer with the greatest gain less price, that profit, and the next."""
-    offer, best, second = 0, -2 * _DEAREST, -2 * _DEAREST
-    for each in range(market.starts[bidder], market.starts[bidder + 1]):
-        profit = market.gains[each] - market.prices[market.goods[each]]
-        offer, second, best = (
-            each if profit > best else offer,
-            max(second, min(best, profit)),
-            max(best, profit),
-        )
-    return offer, best, second
+def _best_two(bidders: _Side, prices: np.ndarray, bidder: int) -> tuple[int, int, int]:
+    """The good with the greatest gain less price, that profit, and the next. Staying out has profit 0."""
+    choice, best, second = 0, 0, 0
+    for offer in range(bidders.starts[bidder], bidders.starts[bidder + 1]):
+        good = bidders.goods[offer]
+        profit = bidders.gains[offer] - prices[good]
+        choice = good if profit > best else choice
+        second, best = max(second, min(best, profit)), max(best, profit)
+    return choice, best, second
 
 
 @lean_kernel
-def _auction(market: _Market, least_bid: int, queue: np.ndarray, bids: int) -> int:
-    """Bid until all are within `least_bid` of their best. Returns how many of `bids` are left, or -1."""
-    waiting = 0
-    for bidder, offer in enumerate(market.taken):
-        if offer >= 0:
-            good = market.goods[offer]
-            if market.gains[offer] - market.prices[good] + least_bid >= _best_two(market, bidder)[1]:
-                continue
-            market.owners[good] = -1
-        queue[waiting], waiting = bidder, waiting + 1
-    while waiting:
+def _ask_for_offers(bidders: _Side, bidder: int) -> None:
+    """A large table's offers are beyond the caches, and waiting for them would take most of a bid."""
+    first, last = np.int64(bidders.starts[bidder]), bidders.starts[bidder + 1] - 1
+    for offer in (first, (first + last) // 2, last):
+        prefetch(bidders.goods, offer)
+        prefetch(bidders.gains, offer)
+
+
+@lean_kernel
+def _release(bidders: _Side, goods: _Side, least_bid: int) -> None:
+    """Unmatch those who could do better by more than `least_bid`, and price them so that they bid."""
+    for bidder, good in enumerate(bidders.partners):
+        best = _best_two(bidders, goods.prices, bidder)[1]
+        if bidders.prices[bidder] + least_bid < best:
+            bidders.prices[bidder], bidders.partners[bidder] = best, -1
+            if good >= 0:
+                goods.partners[good] = -1
+
+
+@lean_kernel
+def _auction(bidders: _Side, goods: _Side, least_bid: int, queue: np.ndarray, bids: int) -> int:
+    """Those in `queue`, and those they displace, bid or stay out. Returns how many of `bids` are left."""
+    waiting = len(queue)
+    while waiting and bids >= 0:
         count, waiting, bids = waiting, 0, bids - waiting
         for place in range(count):
-            ahead = market.starts[queue[min(place + 6, count - 1)]]
-            prefetch(market.goods, ahead)
-            prefetch(market.gains, ahead)
+            if place + _AHEAD < count:
+                _ask_for_offers(bidders, queue[place + _AHEAD])
             bidder = queue[place]
-            offer, best, second = _best_two(market, bidder)
-            good = market.goods[offer]
-            market.prices[good] += best - second + least_bid
-            if market.prices[good] > _DEAREST or bids < 0:
-                return -1
-            if market.owners[good] >= 0:
-                queue[waiting], waiting = market.owners[good], waiting + 1
-            market.owners[good], market.taken[bidder] = bidder, offer
+            good, best, second = _best_two(bidders, goods.prices, bidder)
+            if best <= least_bid:
+                bidders.prices[bidder], bidders.partners[bidder] = 0, -1
+                continue
+            kept, displaced = max(second - least_bid, 0), goods.partners[good]
+            bidders.prices[bidder], bidders.partners[bidder] = kept, good
+            goods.prices[good] += best - kept
+            goods.partners[good] = bidder
+            if displaced >= 0:
+                if waiting < _AHEAD:
+                    _ask_for_offers(bidders, displaced)
+                queue[waiting], waiting = displaced, waiting + 1
     return bids
 
 
 def auctioned_matching(
     rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, shape: tuple[int, int]
 ) -> np.ndarray | None:
-    """`heaviest_matching`, or None if bidding goes on too long or prices would overflow."""
-    # An auction must sell everything. So the graph is joined to its mirror image, each node to its own.
-    (height, width), count = shape, sum(shape)
-    gains = np.round(np.ldexp(weights, _GAIN_BITS - math.frexp(weights.max())[1])).astype(np.int64)
-    bidders = np.concatenate([rows, height + columns, np.arange(count)])
-    goods = np.concatenate(
-        [columns, width + rows, width + np.arange(height), np.arange(width)], dtype=np.int32
-    )
-    gains, order = (
-        np.concatenate([gains, gains, np.zeros(count, np.int64)]),
-        np.argsort(bidders, kind="stable"),
-    )
-    state = np.zeros(count, np.int64), np.full(count, -1, np.int32), np.full(count, -1, np.int64)
-    market = _Market(
-        np.searchsorted(bidders[order], np.arange(count + 1)), goods[order], gains[order], *state
-    )
-    least_bid, bids = 1 << _GAIN_BITS, _MOST_BIDS * count
+    """`heaviest_matching`, or None if bidding goes on too long."""
+    rounded = np.round(np.ldexp(weights, _GAIN_BITS - math.frexp(weights.max())[1])).astype(np.int64)
+    gains = csr_array((rounded, (rows, columns)), shape=shape)
+    sides = _Side.of(gains), _Side.of(gains.T.tocsr())
+    least_bid, bids = 1 << _GAIN_BITS, _MOST_BIDS * sum(shape)
     while least_bid > 1:
         least_bid //= _SHRINK
-        if (bids := _auction(market, least_bid, np.empty(count, np.int32), bids)) < 0:
-            return None
-    chosen = np.zeros(len(bidders), dtype=bool)
-    chosen[order[market.taken]] = True
-    return chosen[: len(rows)]
+        _release(*sides, least_bid)
+        # Bidding unmatches none of the other side, so the columns' turn leaves the rows content.
+        for bidders, goods in (sides, sides[::-1]):
+            queue = np.flatnonzero((bidders.partners < 0) & (bidders.prices > 0))
+            if (bids := _auction(bidders, goods, least_bid, queue, bids)) < 0:
+                return None
+    return sides[0].partners[rows] == columns

@@ -30,6 +30,7 @@ class Sample(NamedTuple):
     weights: Array  # float64, shaped as a lattice's
     farthest: float  # no distance is greater
     whole: bool = False  # distances and weights are whole numbers
+    closest: Array = None  # each row's distance to the centres that are there already
 
 
 def by_products(points: Array, squares: Array) -> Callable[[Array], Array]:
@@ -72,6 +73,8 @@ def _choose_group(sample: Sample, rounds: list[Round], uniforms: Array) -> Choic
         dtype=xp.float64,
         device=weights.device,
     )
+    if sample.closest is not None:
+        closest = xp.minimum(closest, sample.closest)
     chosen = []
     for each in rounds:
         drawn = _draw(closest * weights, each.draws(uniforms), sample.whole)

@@ -18,6 +18,13 @@ class Shortlist(Protocol):
         """
 
 
-def new_shortlist(path: Path, centers: Array, frame: Frame, like: Array) -> Shortlist:
-    """By squared Euclidean distance to (k, d) float64 `centers`, for rows in `frame` and beside `like`."""
-    return implementation(__name__, path).Screened(centers, frame, like)
+def new_shortlist(path: Path, centers: Array, frame: Frame, like: Array, prices: Array = None) -> Shortlist:
+    """By squared Euclidean distance to (k, d) float64 `centers`, for rows in `frame` and beside `like`.
+
+    A centre's price, which is not negative, is added to each cost. It is screened as one more coordinate
+    would be, in which all rows are zero. The GPU's kernel takes none.
+    """
+    if prices is None:
+        return implementation(__name__, path).Screened(centers, frame, like)
+    path = "portable" if path == "triton" else path
+    return implementation(__name__, path).Screened(centers, frame, like, prices)

@@ -19,12 +19,18 @@ _STRETCH = 1 << 17  # entries: fewer would mean more calls, and more would leave
 class Screened:
     """Screens by products of bytes until those leave too much to measure, and then of int16."""
 
-    def __init__(self, centers: np.ndarray, frame: Frame, like: np.ndarray) -> None:
+    def __init__(
+        self, centers: np.ndarray, frame: Frame, like: np.ndarray, prices: np.ndarray | None = None
+    ) -> None:
+        self.prices = np.zeros(len(centers)) if prices is None else prices
         self.centers, self.frame = centers, (np.array(frame.origin), frame.scale * HEADROOM)
         self.targets = self._targets(suits_bytes(centers.shape[1]))
 
     def _targets(self, in_bytes: bool) -> Targets:
-        return as_targets(self.centers, *self.frame, in_bytes, np.arange(len(self.centers)), -1.0)
+        k, scale = len(self.centers), self.frame[1]
+        targets = as_targets(self.centers, *self.frame, in_bytes, np.arange(k), -1.0)
+        targets.coded.low[:k] += self.prices * scale * scale / 2
+        return targets
 
     def find(self, block: Block, n: int) -> tuple[np.ndarray, np.ndarray]:
         (count, d), k = block.x.shape, len(self.centers)
@@ -38,7 +44,7 @@ class Screened:
                 if scratch is None or len(scratch.block) != words:
                     scratch = new_block_scratch(words, len(targets.clusters), d)
                 coded, listed = encoded(points, *self.frame, targets.in_bytes), np.arange(len(points.x))
-                job = points, coded, listed, self.centers, targets, self.frame[1]
+                job = points, coded, listed, self.centers, self.prices, targets, self.frame[1]
                 measured = shortlist_blocks(*job, costs[rows], labels[rows], scratch)
                 if self.targets.in_bytes and measured * MEASURING_COST > k * max(ROWS, len(listed)):
                     self.targets = self._targets(in_bytes=False)

@@ -75,8 +75,8 @@ def _keep_best_scores(k: int, keys: np.ndarray, labels: np.ndarray, scratch: Blo
 
 @lean_kernel
 def shortlist_blocks(
-    points: Points, rows: Coded, listed: np.ndarray, centers: np.ndarray, targets: Targets, scale: float,
-    all_costs: np.ndarray, all_labels: np.ndarray, scratch: BlockScratch,
+    points: Points, rows: Coded, listed: np.ndarray, centers: np.ndarray, prices: np.ndarray,
+    targets: Targets, scale: float, all_costs: np.ndarray, all_labels: np.ndarray, scratch: BlockScratch,
 ) -> int:  # fmt: skip
     """Measure the way to the n best scores, then to any centre that may beat one. Returns how many did so.
 
@@ -93,7 +93,7 @@ def shortlist_blocks(
             scratch.floats[1, lane], scratch.places[lane] = own[0], chosen[0]  # the last that is measured
             for place in range(n - 1, -1, -1):
                 cost = squared_distance(points, base + lane, centers[chosen[place]], scratch.row)
-                _sink(own, chosen, place, n, cost, chosen[place])
+                _sink(own, chosen, place, n, cost + prices[chosen[place]], chosen[place])
             limits[lane] = score_limit(own[0], scale, rows.low[base + lane])
         for target in range(len(centers)):
             mask = lanes_within_limit(target, scratch)
@@ -105,7 +105,7 @@ def shortlist_blocks(
                 ):
                     measured += 1
                     cost = squared_distance(points, base + lane, centers[target], scratch.row)
-                    _offer(costs[lane], labels[lane], cost, target)
+                    _offer(costs[lane], labels[lane], cost + prices[target], target)
                     limits[lane] = score_limit(costs[lane, 0], scale, rows.low[base + lane])
         for lane in range(len(costs)):
             _sort(costs[lane], labels[lane])

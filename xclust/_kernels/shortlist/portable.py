@@ -16,7 +16,7 @@ from xclust._backends import (
 )
 from xclust._data.block import Block
 from xclust._kernels.nearest.portable import ProductSearch, score_terms
-from xclust._kernels.state import Frame
+from xclust._kernels.state import HEADROOM, Frame
 
 _PRODUCT_ROWS = 256  # a matrix product on fewer rows spends its time packing the centres
 
@@ -24,11 +24,16 @@ _PRODUCT_ROWS = 256  # a matrix product on fewer rows spends its time packing th
 class Screened:
     """Holds the float32 terms of the centres' scores."""
 
-    def __init__(self, centers: Array, frame: Frame, like: Array) -> None:
-        self.centers, self.frame = centers, frame
+    def __init__(self, centers: Array, frame: Frame, like: Array, prices: Array = None) -> None:
+        self.centers, self.frame, self.prices = centers, frame, prices
         self.lines = max(1, math.isqrt(centers.shape[0]) // 4)
         padded_k = -(-centers.shape[0] // self.lines) * self.lines
         self.terms, self.widest = score_terms(centers[None, ...], padded_k, frame, like)
+        if prices is not None:
+            scale = frame.scale * HEADROOM
+            framed = move_like(prices * scale * scale, like, self.terms.dtype)
+            self.terms[: centers.shape[0], -1] += framed / 2
+            self.widest += namespace(framed).max(framed)
 
     def find(self, block: Block, n: int) -> tuple[Array, Array]:
         budget, width = tile_size(self.terms), max(self.terms.shape)
@@ -46,23 +51,28 @@ class Screened:
         (pairs,) = xp.nonzero(xp.reshape(within, (-1,)))
         pairs = move_like(pairs, self.centers)
         labels, owners, points = pairs // count, pairs % count, block.points(slice(0, count))
-        costs = [
+        parts = [
             sum_of_squares(pick(points, owners[part]) - pick(self.centers, labels[part]))
             for part in small_tiles(pairs.shape[0], d, points)
         ]
-        return first_of_each(owners, namespace(points).concat(costs), labels, count, n)
+        costs = namespace(points).concat(parts)
+        if self.prices is not None:
+            costs += pick(self.prices, labels)
+        return first_of_each(owners, costs, labels, count, n)
 
 
 class Cityblock:
     """Measures every distance in float64."""
 
-    def __init__(self, centers: Array) -> None:
-        self.centers = centers
+    def __init__(self, centers: Array, prices: Array = None) -> None:
+        self.centers, self.prices = centers, prices
 
     def find(self, block: Block, n: int) -> tuple[Array, Array]:
         xp, found = namespace(self.centers), []
         for tile in tiles(block.x.shape[0], max(self.centers.shape), self.centers):
             costs = cityblock_distances(block.points(tile), self.centers)
+            if self.prices is not None:
+                costs += self.prices
             labels = xp.asarray(xp.argsort(costs, axis=1, stable=True)[:, :n], copy=True)
             found.append((xp.take_along_axis(costs, labels, axis=1), labels))
         return _joined(found)

@@ -1,0 +1,49 @@
+"""Bounds on the clusters' sizes: beside k-means-constrained, and beside a fit without them."""
+
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+
+import numpy as np
+
+import xclust
+from benchmarks import data
+from benchmarks.kmeans_cpu import peak_bytes
+from benchmarks.timing import Row, race
+
+
+def equal_sizes_row() -> Row:
+    x = data.banking77()[:13_000]
+    options = {"size_min": 260, "size_max": 260, "n_init": 1, "max_iter": 30, "random_state": 0}
+
+    def peer() -> float:
+        return import_module("k_means_constrained").KMeansConstrained(50, **options).fit(x).inertia_
+
+    row, answers = race(
+        "E1 BANKING77, 13,000 rows into 50 clusters of 260, at most 30 iterations",
+        partial(xclust.kmeans, x, 50, **options),
+        {"k-means-constrained": peer if find_spec("k_means_constrained") else None},
+    )
+    ours = answers.pop("xclust")
+    row.checks = {"inertia": ours.inertia, "iterations": ours.n_iter, "sizes": np.unique(ours.sizes).tolist()}
+    row.checks |= {f"{name} inertia": float(inertia) for name, inertia in answers.items()}
+    return row
+
+
+def million_row() -> Row:
+    x = data.embeddings(10**6, 128)
+    free = partial(xclust.kmeans, x, 1000, n_init=1, max_iter=20, tol=0, random_state=0)
+    bounded = partial(free, size_min=900, size_max=1100)
+    title = "1,000,000×128 into 1,000 clusters of 900 to 1,100, 20 iterations"
+    row, answers = race(title, bounded, {"xclust without bounds": free}, rounds=1)
+    row.checks["sizes"] = [int(extreme(answers["xclust"].sizes)) for extreme in (min, max)]
+    row.checks["peak memory over that without, x included"] = (x.nbytes + peak_bytes(bounded)) / (
+        x.nbytes + peak_bytes(free)
+    )
+    return row
+
+
+def rows() -> Iterator[Row]:
+    yield equal_sizes_row()
+    yield million_row()
