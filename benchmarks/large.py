@@ -134,7 +134,7 @@ def memory_rows(folder: Path) -> Iterator[Row]:
             [in_processes(job, folder / name)[0] for _ in range(2)] for name in ("x.npy", "shards")
         )
         yield Row(
-            f"{count} shards, {file.nbytes / 1e9:.1f} GB: {len(file):,}×768, k=100, 5 iterations, from {caller}",
+            f"{count} shards, {file.nbytes / 1e9:.1f} GB: {len(file):,}×768, k=100, from {caller}",
             shards[1]["seconds"],
             shards[0]["seconds"],
             {"one mapped file": one[1]["seconds"]},

@@ -79,7 +79,7 @@ def test_out_holds_labels_centres_scores_and_model(command, iris, iris_csv):
     pd.testing.assert_frame_equal(pd.read_csv("a/b/centers.csv"), features.groupby(np.array(labels)).mean())
     scaled, centers = (
         StandardScaler().fit_transform(features),
-        xclust.KMeansResult.load("a/b/model.npz").centers,
+        xclust.KMeansResult.load("a/b/model.npz", standardize=False).centers,
     )
     distances = cdist(scaled, centers, "sqeuclidean")
     assert labels == distances.argmin(axis=1).tolist()

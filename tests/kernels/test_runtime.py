@@ -86,6 +86,7 @@ threading.Thread(target=late).start()
 def test_ctrl_c_while_numba_loads_or_compiles(tmp_path):
     code = """
 import signal, sys, threading, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
 def interrupt():
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
     time.sleep(0.1)

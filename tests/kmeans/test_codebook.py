@@ -59,7 +59,18 @@ HARD = {
 @pytest.mark.parametrize("kind", HARD)
 def test_search_where_a_screen_is_least_sure(backend, kind):
     x = HARD[kind](mixture(150, 70, 3)).astype(np.float32)
-    assert_search(backend, from_centers(x[40:]), x[:40], 4)
+    for rows in (x[:40], x[:2]):
+        assert_search(backend, from_centers(x[40:]), rows, 4)
+
+
+def test_one_float64_row_ranks_float32_centres_by_digits_that_float32_lacks():
+    pytest.importorskip("numba")
+    rng = np.random.default_rng(0)
+    centers = np.float32(1000 + 2.0**-14 * rng.integers(-2, 3, size=(30_000, 64)))  # enough for two threads
+    x = 1000 + 2.0**-15 * rng.uniform(-1, 1, size=(1, 64))
+    with xclust.use_kernels("fused"):
+        _, labels = from_centers(centers).search(x, 20)
+    np.testing.assert_array_equal(labels, np.argsort(distances(x, centers))[:, :20])
 
 
 def test_float64_ranks_centres_that_float32_cannot(backend):

@@ -30,7 +30,8 @@ def surface():
         for name in module.__all__:
             yield from _members(f"{module.__name__}.{name}", getattr(module, name))
     for name, command in typer.main.get_command(app).commands.items():
-        yield from (f"xclust {name} {flag}" for parameter in command.params for flag in parameter.opts)
+        flags = (flag for parameter in command.params for flag in parameter.opts)
+        yield from (f"xclust {name} {flag}" for flag in flags if flag.startswith("-"))
 
 
 if __name__ == "__main__":

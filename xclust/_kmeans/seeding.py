@@ -25,6 +25,9 @@ LEAST_SAMPLE, _SAMPLE_PER_CENTER = 1024, 32  # rows: time grows with the sample,
 _CLEAR_OF_NOISE = 50  # less would trust a coarser lattice; more would seed more often in slow float64
 _LEAST_POOL = 8  # centres: a smaller pool has too few good candidates to go round
 _POOLED_TRIALS, _FINALISTS = 4, 2  # for each centre
+# A mean is up to half as far from its rows, squared, as another row is. So that candidates, which are rows,
+# can win a class of their own, an anchor's costs count this much more; more would split the anchors' classes.
+_HANDICAP = 1.5
 
 
 def random_starts(rows: Rows, k: int, replicates: int, stream: np.random.Generator) -> Array:
@@ -126,7 +129,7 @@ def _seed_around(survey: Survey, costs: np.ndarray, weights: np.ndarray, uniform
     rows, (first, *rounds) = survey.rows, rounds_for(*uniforms.shape[1:])
     kept, indices, shares, costs = _gathered(rows, weights, costs)
     sample, unit = _exact_sample(survey, kept, shares), rows.largest ** (2 if rows.distance.has_sums else 1)
-    sample = sample._replace(closest=move_like(costs / unit, sample.weights))
+    sample = sample._replace(closest=move_like(costs * _HANDICAP / unit, sample.weights))
     chosen, _ = choose_among(sample, uniforms, [first._replace(trials=uniforms.shape[2]), *rounds])
     return rows.fetch(indices[chosen])
 

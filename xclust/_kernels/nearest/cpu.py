@@ -5,9 +5,8 @@ import numpy as np
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs.cpu import Points, points_of
-from xclust._kernels.nearest import cpu_codes, cpu_panels
+from xclust._kernels.nearest import cpu_codes, cpu_narrow, cpu_panels
 from xclust._kernels.nearest.cpu_many import BlockSearch
-from xclust._kernels.nearest.cpu_narrow import pack_in_place, search_narrow
 from xclust._kernels.runtime.cache import mark_compiled
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
 from xclust._kernels.runtime.threads import run_problems, run_ranges
@@ -50,7 +49,7 @@ class PanelSearch:
             cpu_codes.encode_rows(self.points, *self.frame, self.rows, codes, np.empty(d), start, stop)
 
         def pack(start: int, stop: int) -> None:
-            pack_in_place(self.rows.pairs, np.empty((self.pairs, LANES), np.int32), start, stop)
+            cpu_narrow.pack_in_place(self.rows.pairs, np.empty((self.pairs, LANES), np.int32), start, stop)
 
         run_ranges(encode, n, n * (2 * d + 60))
         if d < WIDE:
@@ -76,8 +75,8 @@ class PanelSearch:
 
         def label(group: slice, start: int, stop: int) -> None:
             if d < WIDE:
-                search_narrow(
-                    *shared, active.host[group], np.empty(LANES, np.int32), np.empty(d), start, stop
+                cpu_narrow.search_narrow(
+                    *shared, active.host[group], cpu_narrow.new_scratch(state.padded_k, d), start, stop
                 )
             else:
                 scratch = cpu_panels.new_scratch(self.pairs, state.padded_k)

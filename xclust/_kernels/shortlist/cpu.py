@@ -57,9 +57,18 @@ class Screened:
 def find_directly(centers: np.ndarray, block: Block, n: int) -> tuple[np.ndarray, np.ndarray, float]:
     """As `Shortlist.find`, from the caller's own centres; and the sum of all costs, which shows a bad one."""
     points = np.array(block.points(slice(None)), order="C")
-    costs, labels = np.empty((len(points), n)), np.empty((len(points), n), np.int64)
-    total = shortlist_directly(
-        points_of(Block(adapt(centers))), points, costs, labels, np.empty(points.shape[1])
-    )
+    own, (count, d), found = points_of(Block(adapt(centers))), points.shape, {}
+    with np.errstate(over="ignore"):  # such a row is measured against every centre
+        rounded = points.astype(own.x.dtype)
+
+    def search(start: int, stop: int) -> None:
+        costs, labels = np.empty((count, n)), np.empty((count, n), np.int64)
+        total = shortlist_directly(own, points, rounded, costs, labels, np.empty(d), start, stop)
+        found[start] = costs, labels, total
+
+    run_ranges(search, len(centers), count * centers.size / 2)
     mark_compiled(f"direct{8 * block.x.itemsize}")
-    return costs, labels, total
+    all_costs, all_labels, totals = zip(*(found[start] for start in sorted(found)), strict=True)
+    costs, labels = np.concatenate(all_costs, axis=1), np.concatenate(all_labels, axis=1)
+    order = np.arange(count)[:, None], costs.argsort(axis=1, kind="stable")[:, :n]
+    return costs[order], labels[order], sum(totals)

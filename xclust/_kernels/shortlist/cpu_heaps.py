@@ -1,8 +1,10 @@
 """The n nearest centres of each row, kept in a heap whose root is the farthest of them."""
 
+import math
+
 import numpy as np
 
-from xclust._kernels.costs.cpu import TIE, Points, rough_distance, squared_distance
+from xclust._kernels.costs.cpu import TIE, Points, squared_distance
 from xclust._kernels.nearest.cpu_blocks import (
     BlockScratch,
     Targets,
@@ -113,19 +115,37 @@ def shortlist_blocks(
 
 
 @lean_kernel
+def _narrow_distance(center: np.ndarray, point: np.ndarray) -> float:
+    """The squared distance, in the precision of both."""
+    total = center.dtype.type(0)
+    for column in range(len(center)):
+        total += (center[column] - point[column]) * (center[column] - point[column])
+    return total
+
+
+@lean_kernel
 def shortlist_directly(
-    centers: Points, points: np.ndarray, costs: np.ndarray, labels: np.ndarray, scratch: np.ndarray
-) -> float:
-    """Measure the way from each of a few `points` to every centre. Returns the sum of them all."""
-    total = 0.0
+    centers: Points, points: np.ndarray, rounded: np.ndarray, costs: np.ndarray, labels: np.ndarray,
+    scratch: np.ndarray, start: int, stop: int,
+) -> float:  # fmt: skip
+    """For each of a few `points`, the nearest in a range of centres. Returns about the sum of all costs.
+
+    The points, `rounded` to the centres' type, screen them. That moves a distance by at most the length of
+    the rounding, and d + 2 roundings of its own then change its square by at most `error`.
+    """
+    total, d, kind = 0.0, points.shape[1], np.finfo(rounded.dtype)
+    error = 1 + TIE + (d + 2) * np.float64(kind.eps)
     for row in range(len(points)):
         _clear(costs[row], labels[row])
-        for center in range(len(centers.x)):
-            rough = rough_distance(centers, center, points[row])
+        limit, moved = np.inf, 0.0
+        for column in range(d):
+            moved += (points[row, column] - rounded[row, column]) ** 2
+        for center in range(start, stop):
+            rough = _narrow_distance(centers.x[center], rounded[row])
             total += rough
-            if rough <= costs[row, 0] * (1 + TIE):
-                _offer(
-                    costs[row], labels[row], squared_distance(centers, center, points[row], scratch), center
-                )
+            if not limit < rough < np.inf:
+                cost = squared_distance(centers, center, points[row], scratch)
+                _offer(costs[row], labels[row], cost, center)
+                limit = (math.sqrt(costs[row, 0]) + math.sqrt(moved)) ** 2 * error + d * np.float64(kind.tiny)
         _sort(costs[row], labels[row])
     return total
