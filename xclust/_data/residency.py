@@ -55,8 +55,8 @@ class Blocks:
         """The first few rows, if there are any."""
         if not self._blocks or self.resident:
             return self._blocks[0].head(TRIAL_ROWS) if self._blocks else None
-        (x,) = self.source.read([slice(0, min(TRIAL_ROWS, self.slices[0].stop))])
-        return replace(self._blocks[0].head(TRIAL_ROWS), x=self._adapt(x))
+        (x,) = self.source.read([rows := slice(0, min(TRIAL_ROWS, self.slices[0].stop))])
+        return replace(self._blocks[0], x=self._adapt(x)).part(rows)
 
     def points(self, indices: np.ndarray, like: Array) -> Iterator[Array]:
         """The points at ascending `indices`, a tile at a time, beside `like`."""

@@ -40,23 +40,22 @@ class Tally:
         return cls(means, move_like(to_float64(weights), means)[:, None], means)
 
     def following(self, centers: Array) -> "Tally":
-        """This tally for `centers`, which the caller may have edited.
+        """This tally for float64 `centers` on the current device, which the caller may have edited.
 
         One that has only changed places takes its rows along. A new one stands for the rows of its place.
         """
         if self.centers is None:
             return self
-        now = move_like(to_float64(as_array(centers)), self.centers)
-        if now.shape != self.centers.shape:
-            return Tally.of(now)
-        xp = namespace(now)
-        if xp.all(kept := xp.all(now == self.centers, axis=1)):
+        if centers.shape != self.centers.shape:
+            return Tally.of(centers)
+        xp, given = namespace(centers), move_like(self.centers, centers)
+        if xp.all(kept := xp.all(centers == given, axis=1)):
             return self
-        places = {center.tobytes(): place for place, center in enumerate(to_host(self.centers))}
-        found = np.array([places.get(center.tobytes(), -1) for center in to_host(now)])
+        places = {center.tobytes(): place for place, center in enumerate(to_host(given))}
+        found = np.array([places.get(center.tobytes(), -1) for center in to_host(centers)])
         sources = np.where(to_host(kept) | (found < 0), np.arange(len(found)), found)
-        means = xp.where(move_like(found < 0, now)[:, None], now, pick(self.means, sources))
-        return Tally(means, pick(self.weights, sources))
+        means, weights = (pick(move_like(each, centers), sources) for each in (self.means, self.weights))
+        return Tally(xp.where(move_like(found < 0, centers)[:, None], centers, means), weights)
 
 
 def _wide_copy(centers: Array) -> Array:
@@ -81,7 +80,7 @@ def absorb(
                 continue
             for tile in tiles(block.x.shape[0], rows.d, placed):
                 sums += sum_by_label(block.points(tile) * column[piece, :][tile, :], labels[piece][tile], k)
-        tally = tally.following(centers)
+        tally = tally.following(placed)
         means, before = move_like(tally.means, placed), move_like(tally.weights, placed)
         after = before + sum_by_label(column, labels, k)
         means = xp.where(after > before, (means * before + sums) / xp.where(after > 0, after, 1.0), means)
