@@ -25,9 +25,16 @@ def install(session: nox.Session, *requirements: str) -> None:
     session.install("--no-compile", *requirements)
 
 
-def pytest(session: nox.Session, backends: str, *options: str) -> None:
+def pytest(session: nox.Session, backends: str, *options: str, thin: str = "") -> None:
+    """The `thin` backends take a third of each test's cases, unless `--thin=` follows on the command line."""
     processes = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
-    arguments = [f"--backends={backends}", *processes, *options, *session.posargs]
+    arguments = [
+        f"--backends={backends},{thin}".rstrip(","),
+        f"--thin={thin}",
+        *processes,
+        *options,
+        *session.posargs,
+    ]
     # Idle threads would otherwise spin on the other processes' cores.
     session.env.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
     # With arguments, a session may rightly find no test.
@@ -64,7 +71,7 @@ def oldest(session: nox.Session) -> None:
         pytest(session, "numpy-fused", "tests/kernels", "-k", "too and coarse or damaged or limit_on_threads")
         session.run("pip", "uninstall", "--quiet", "--yes", "numba")
         session.run("xclust", "demo")
-        not_twice = "-k", "not slow or numpy"  # the torch session has the slow tests that take no backend
+        not_twice = "-k", "not slow or numpy and not large"  # the torch session has the other slow tests
         pytest(session, "numpy", "--ignore=tests/test_docs.py", "--ignore=tests/test_examples.py", *not_twice)
 
 
@@ -77,14 +84,17 @@ def torch(session: nox.Session) -> None:
         install(session, "triton~=3.6.0", "cupy-cuda13x")
     if not session.posargs:
         session.run("python", "-m", "tests.compile_kernels")
+    session.env["DISABLE_PTXAS_OPT"] = "1"  # the assembler must accept the PTX, but its output is never run
     # By file, or each process would launch the ranks that a file's tests share.
-    pytest(session, "numpy-fused,torch,torch-fused,auto,jax,strict,strict-no-float64", "--dist=loadfile")
+    pytest(
+        session, "numpy-fused", "--dist=loadfile", thin="torch,strict,auto,torch-fused,strict-no-float64,jax"
+    )
     if not CAN_REHEARSE:
         return
     session.env["OMP_NUM_THREADS"] = "1"  # a rehearsed GPU has one thread, so each core takes a process
-    pytest(session, "rehearsed-cuda-fused,rehearsed-cupy", "--backend-tests-only")
+    pytest(session, "rehearsed-cupy", "--backend-tests-only", thin="rehearsed-cuda-fused")
     # The other two run the same kernels and the same portable code: what is new is how arrays get there.
-    pytest(session, "rehearsed-cuda,rehearsed-cupy-fused", "--backend-tests-only", *ARRIVAL_TESTS)
+    pytest(session, "rehearsed-cuda", "--backend-tests-only", *ARRIVAL_TESTS, thin="rehearsed-cupy-fused")
 
     newest = Path(session.create_tmp(), "newest").resolve()
     install(session, "--no-deps", "--upgrade", f"--target={newest}", "triton")

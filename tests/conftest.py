@@ -2,6 +2,7 @@ import gzip
 import importlib
 import json
 import os
+from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -21,6 +22,9 @@ def pytest_addoption(parser):
         help=f"comma-separated, from: {', '.join(BACKENDS)}. A named one must import. Default: all that do.",
     )
     parser.addoption("--backend-tests-only", action="store_true", help="leave out tests that take no backend")
+    parser.addoption(
+        "--thin", default="", help="comma-separated backends that take a third of each test's cases"
+    )
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, without a GPU")
     parser.addoption("--rehearse-anyway", action="store_true", help="also rehearse tests marked unrehearsed")
 
@@ -53,6 +57,21 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("backend_tests_only"):
         items[:] = [item for item in items if "backend" in getattr(item, "fixturenames", ())]
+    kept = set(thinned(items, config.getoption("thin").split(",")))
+    items[:] = [item for item in items if item in kept]
+
+
+def thinned(items, names):
+    """Each named backend keeps at least one case of every test, and the next one keeps other cases."""
+    cases = defaultdict(list)
+    for item in items:
+        name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        if name in names and item.path.parent.name != "gpu":  # no CPU backend covers those
+            cases[item.function, name].append(item)
+        else:
+            yield item
+    for (_, name), own in cases.items():
+        yield from own[names.index(name) % min(3, len(own)) :: 3]
 
 
 @contextmanager

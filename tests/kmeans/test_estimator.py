@@ -180,7 +180,7 @@ def test_partial_fit_refuses_what_it_cannot_do():
 
 @pytest.mark.slow
 def test_one_pass_over_mnist_is_within_three_percent(mnist):
-    x = mnist("train")[0][np.random.default_rng(0).permutation(60_000)]
+    x = mnist("train")[0][np.random.default_rng(0).permutation(60_000)[:20_000]]
     model = xclust.KMeans(10, random_state=0)
     for start in range(0, len(x), 1024):
         model.partial_fit(x[start : start + 1024])

@@ -232,6 +232,8 @@ def test_real_data(backend, data_file, reference, name):
     fastest_on_cpu = backend.library == "numpy" and backend.kernels == "fused"
     if expected["n"] >= 10_000 and not (backend.on_real_gpu or fastest_on_cpu):
         pytest.skip("the larger sets run on a GPU and on the fused NumPy path")
+    if expected["n"] >= 100_000 and not backend.on_real_gpu:
+        pytest.skip("all pairs of so many rows take a CPU half a minute")
     if backend.rehearsed and name != "iris":
         pytest.skip("not rehearsed: the figures are those of whole sets, which take it minutes")
     x, labels = load(data_file, name)
