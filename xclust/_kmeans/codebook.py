@@ -13,25 +13,28 @@ from xclust._backends import (
     guest,
     move_like,
     namespace,
+    on_host,
     ordered_sum,
     pick,
     tile_size,
     to_float64,
     to_host,
 )
-from xclust._backends.lazy import in_memory
+from xclust._backends.lazy import LazyMatrix, in_memory
 from xclust._checks import check_matrix
 from xclust._kernels.costs import costs_on
 from xclust._kernels.shortlist.sparse import find_sparse
 from xclust._kernels.state import TINY
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.delivery import center_dtype, deliver
-from xclust._kmeans.distances import distance_named
-from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of
-from xclust._kmeans.prepared import shortlist_for
-from xclust._kmeans.rows import Rows, column_sizes, open_rows
+from xclust._kmeans.distances import Distance, distance_named
+from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of, on_path
+from xclust._kmeans.prepared import Query, shortlist_for
+from xclust._kmeans.rows import LARGEST, Rows, column_sizes, largest_entry, open_rows
+from xclust._shards import Shards
 
-_FEW_ROWS = 3  # a CPU measures the way from these to every centre sooner than it compares the prepared copy
+_FEW_ROWS = 256
+_LONE_ROWS = 3  # a CPU measures the way from these to every centre sooner than it compares the prepared copy
 _SPARSE_PAIRS = 1 << 22  # at once: with fewer, the centres are made ready more often
 _SURELY_SOUND = 1e200  # a sum of costs below this has no centre in it that is too large, or not finite
 
@@ -75,28 +78,45 @@ class Codebook(NamedTuple):
         """The distances and labels of each row's n nearest centres."""
         if n > (k := self.shape_for(x)[0]):
             raise ValueError(f"n={n} is more than the {k} centres; ask for at most {k}")
-        few, dtype = x.shape[0] <= _FEW_ROWS, center_dtype(x)
-        with self._rows(x, device, "direct" if few else "shortlist") as rows:
+        if x.shape[0] > _FEW_ROWS or device is not None or isinstance(x, LazyMatrix) or not on_host(x):
+            return self._search_blocks(x, n, device)
+        distance, dtype = distance_named(self.metric), center_dtype(x)
+        job = dtype.replace("float", "direct" if x.shape[0] <= _LONE_ROWS else "shortlist")
+        work = x.shape[0] * effort_of(k, x.shape[1]) / PASSES_IN_A_FIT
+        with on_path(x, work, (job,), distance, Shards()) as (view, path):
+            if path != "numba":
+                return self._search_blocks(x, n, device)
+            costs, labels = self._nearest_to_few(view, n, distance)
+            return deliver(self._distances(costs, x.shape[1]), x, dtype), deliver(labels, x)
+
+    def _nearest_to_few(self, x: np.ndarray, n: int, distance: Distance) -> tuple[np.ndarray, np.ndarray]:
+        """On the fused path of a CPU, where opening the rows would take as long as the search."""
+        from xclust._kernels.shortlist.cpu import find_directly
+
+        x = costs_on("numba").adapt(x)
+        if not (largest := float(np.abs(x).max())) <= LARGEST:
+            column_sizes(x, "x")
+        largest, block = largest_entry(largest, distance), distance.read(x, "numba", "x")
+        if len(x) > _LONE_ROWS:
+            return shortlist_for(self.centers, Query(x, "numba", distance, largest)).find(block, n)
+        centers = to_host(as_array(self.centers))
+        costs, labels, total = find_directly(centers, block, n)
+        if not total < _SURELY_SOUND:
+            column_sizes(centers, "centers")
+        return costs, labels
+
+    def _search_blocks(self, x: Array, n: int, device: Any) -> tuple[Array, Array]:
+        with self._rows(x, device, "shortlist") as rows:
             found = [
-                (deliver(self._distances(costs, rows), x, dtype), deliver(labels, x))
-                for costs, labels in self._nearest(rows, n, few and rows.path == "numba")
+                (deliver(self._distances(costs, rows.d), x, center_dtype(x)), deliver(labels, x))
+                for costs, labels in self._nearest(rows, n)
             ]
             if len(found) == 1:
                 return found[0]
             distances, labels = (namespace(parts[0]).concat(parts) for parts in zip(*found, strict=True))
             return distances, labels
 
-    def _nearest(self, rows: Rows, n: int, directly: bool) -> Iterator[tuple[Array, Array]]:
-        if directly:
-            from xclust._kernels.shortlist.cpu import find_directly
-
-            centers = to_host(as_array(self.centers))
-            for block in rows.blocks:
-                costs, labels, total = find_directly(centers, block, n)
-                if not total < _SURELY_SOUND:
-                    column_sizes(centers, "centers")
-                yield costs, labels
-            return
+    def _nearest(self, rows: Rows, n: int) -> Iterator[tuple[Array, Array]]:
         if rows.sparse:
             (block,), centers = rows.blocks, to_host(to_float64(as_array(self.centers)))
             column_sizes(centers, "centers")
@@ -104,13 +124,17 @@ class Codebook(NamedTuple):
             for tile in chunks(rows.n, max(1, _SPARSE_PAIRS // len(centers))):
                 yield find_sparse(costs_on(rows.path).pair_costs, block.part(tile), centers, n)
             return
-        shortlist = shortlist_for(self.centers, rows)
+        shortlist = shortlist_for(
+            self.centers, Query(rows.blocks.source.target, rows.path, rows.distance, rows.largest)
+        )
         for block in rows.blocks:
             for tile in chunks(block.x.shape[0], max(1, 8 * tile_size(rows.like) // n)):
                 yield shortlist.find(block.part(tile), n)
 
-    def _distances(self, costs: Array, rows: Rows) -> Array:
-        return rows.xp.sqrt(costs) if self.metric == "euclidean" else costs * rows.distance.unit(rows.d)
+    def _distances(self, costs: Array, d: int) -> Array:
+        if self.metric == "euclidean":
+            return namespace(costs).sqrt(costs)
+        return costs * distance_named(self.metric).unit(d)
 
     def score(self, x: Array, weights: Array, device: Any) -> tuple[Array, float]:
         """The labels, and their inertia."""
@@ -128,7 +152,7 @@ class Codebook(NamedTuple):
             for piece, block in zip(rows.blocks.slices, rows.blocks, strict=True):
                 for tile, costs in rows.distance.cost_tiles(block, centers, rows.path):
                     distances[piece.start + tile.start : piece.start + tile.stop, :] = xp.astype(
-                        self._distances(costs, rows), distances.dtype
+                        self._distances(costs, rows.d), distances.dtype
                     )
             return deliver(distances, x)
 

@@ -7,13 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._backends import Array, as_array, backend_of, guest, move_like, namespace, to_float64, to_host
+from xclust._kernels.dispatch import Path
 from xclust._kernels.shortlist import Shortlist, new_shortlist
 from xclust._kernels.shortlist.portable import Cityblock
 from xclust._kernels.state import Frame, Rule
-from xclust._kmeans.rows import Rows, column_sizes
+from xclust._kmeans.distances import Distance
+from xclust._kmeans.rows import column_sizes
 
 _MARGIN = 16  # rows are larger than their means: a wider frame is rebuilt less often, and has fewer digits
 _PROBE_CENTERS, _MOST_KEPT = 31, 8
+
+
+class Query(NamedTuple):
+    """What centres must know of the rows that they are made ready for."""
+
+    target: Array  # an array where those are computed on
+    path: Path
+    distance: Distance
+    largest: float  # entry of any point
 
 
 class _Prepared(NamedTuple):
@@ -27,9 +38,9 @@ class _Prepared(NamedTuple):
 _kept: dict[int, dict[tuple[Any, ...], _Prepared]] = {}
 
 
-def shortlist_for(centers: Any, rows: Rows) -> Shortlist:
+def shortlist_for(centers: Any, rows: Query) -> Shortlist:
     """The caller's `centers`, ready for these rows."""
-    given, target = as_array(centers), rows.blocks.source.target
+    given, target = as_array(centers), rows.target
     # Memory that only one stream has used is safe to read and to free without waiting.
     places = [(type(each), str(each.device), backend_of(each).stream(each)) for each in (given, target)]
     kept, key = _kept_for(centers), (*places, rows.path, rows.distance.has_sums)
@@ -60,11 +71,12 @@ def _same(given: Array, copy: Array) -> bool:
         )
 
 
-def _prepare(given: Array, rows: Rows) -> _Prepared:
+def _prepare(given: Array, rows: Query) -> _Prepared:
     """Rows far beyond the centres get a frame of their own, since it would be too coarse for others."""
+    like = to_float64(namespace(rows.target).empty(0, device=rows.target.device))
     with guest(given):
         copy = namespace(given).asarray(given, copy=True)
-        centers = move_like(to_float64(copy), rows.like)
+        centers = move_like(to_float64(copy), like)
     reach = _MARGIN * float(column_sizes(centers, "centers").max())
     reach = max(reach, 1.0) if rows.distance.rule == Rule.UNIT_MEAN else reach
     if not rows.distance.has_sums:
@@ -74,4 +86,4 @@ def _prepare(given: Array, rows: Rows) -> _Prepared:
     spread = float(np.median(np.abs(probe - middle).max(axis=1)))
     scale = 2.0 ** -(math.frexp(max(reach, rows.largest))[1] + 1)
     frame = Frame(move_like(middle, centers), scale, spread)
-    return _Prepared(copy, reach, new_shortlist(rows.path, centers, frame, rows.blocks.source.target))
+    return _Prepared(copy, reach, new_shortlist(rows.path, centers, frame, rows.target))

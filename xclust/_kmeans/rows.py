@@ -118,6 +118,13 @@ def column_sizes(matrix: Array, name: str, row_name: RowName = "row {}".format) 
     return sizes
 
 
+def largest_entry(largest: float, distance: Distance) -> float:
+    """Of any point, given that of the rows. Raises if it is too small to square."""
+    if 0 < largest < 1 / LARGEST:
+        raise ValueError(f"x has no value above {1 / LARGEST:g}, so its squares vanish; scale it up")
+    return 1.0 if distance.rule == Rule.UNIT_MEAN else largest or 1.0
+
+
 class Rows:
     """This rank's rows. `counts` has every rank's number of them."""
 
@@ -150,10 +157,7 @@ class Rows:
                 )
             blocks.load(self._prepare)
         self.columns = reduce(np.maximum, shards.gather(self.columns))  # `column_sizes` over all ranks
-        largest = float(self.columns.max())
-        if 0 < largest < 1 / LARGEST:
-            raise ValueError(f"x has no value above {1 / LARGEST:g}, so its squares vanish; scale it up")
-        self.largest = 1.0 if distance.rule == Rule.UNIT_MEAN else largest or 1.0  # entry of any point
+        self.largest = largest_entry(float(self.columns.max()), distance)
 
     def _prepare(self, x: Array, piece: slice) -> Block:
         def row_name(row: int) -> str:

@@ -66,7 +66,7 @@ def find_directly(centers: np.ndarray, block: Block, n: int) -> tuple[np.ndarray
         total = shortlist_directly(own, points, rounded, costs, labels, np.empty(d), start, stop)
         found[start] = costs, labels, total
 
-    run_ranges(search, len(centers), count * centers.size / 2)
+    run_ranges(search, len(centers), count * centers.size / 4)
     mark_compiled(f"direct{8 * block.x.itemsize}")
     all_costs, all_labels, totals = zip(*(found[start] for start in sorted(found)), strict=True)
     costs, labels = np.concatenate(all_costs, axis=1), np.concatenate(all_labels, axis=1)
