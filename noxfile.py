@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -13,10 +14,18 @@ nox.options.reuse_venv = "yes"
 
 TORCH = "torch==2.13.0"
 CAN_REHEARSE = sys.platform == "linux" and platform.machine() == "x86_64"
-ARRIVAL_TESTS = ["tests/gpu", "tests/data/test_device.py", "tests/torch"]
-SHORT_PASS = (
-    "check_fails_and_names or (caches_follow and 3-40) or fusing_does_not"  # between them, every kernel
+# Two runs share the cores. Each process imports and compiles for itself, so more would not pay.
+PROCESSES = min(4, (os.cpu_count() or 1) // 2)
+THIN = (
+    "torch,strict,strict-no-float64,auto,torch-fused,jax"  # the first three share the portable path's cases
 )
+# The other two backends run the same kernels and the same portable code: what is new is how arrays get there.
+REHEARSED = "cuda-fused or (rehearsed-cupy and not cupy-fused) or gpu or test_device.py or torch"
+SHORT_PASS = [  # between them, every kernel
+    "tests/gpu/test_first_use.py::test_check_fails_and_names_a_wrong_kernel",
+    "tests/kernels/nearest/test_nearest.py::test_caches_follow_centres_that_creep_jump_and_rest",
+    "tests/kernels/test_kmeans_kernels_compile.py::test_fusing_does_not_follow_tritons_default",
+]
 
 
 def install(session: nox.Session, *requirements: str) -> None:
@@ -25,20 +34,17 @@ def install(session: nox.Session, *requirements: str) -> None:
     session.install("--no-compile", *requirements)
 
 
-def pytest(session: nox.Session, backends: str, *options: str, thin: str = "") -> None:
+def pytest(session: nox.Session, backends: str, *options: str, thin: str = "", **environment: str) -> None:
     """The `thin` backends take a third of each test's cases, unless `--thin=` follows on the command line."""
-    processes = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
-    arguments = [
-        f"--backends={backends},{thin}".rstrip(","),
-        f"--thin={thin}",
-        *processes,
-        *options,
-        *session.posargs,
-    ]
+    # By file, or each process would launch the ranks that a file's tests share.
+    processes = [f"--numprocesses={PROCESSES}", "--dist=loadfile"] * (PROCESSES > 1)
+    arguments = [f"--backends={','.join(filter(None, (backends, thin)))}", f"--thin={thin}", *processes]
     # Idle threads would otherwise spin on the other processes' cores.
-    session.env.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
-    # With arguments, a session may rightly find no test.
-    session.run("pytest", "-q", *arguments, success_codes=[0, 5] if session.posargs else [0])
+    environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+    environment["DISABLE_PTXAS_OPT"] = "1"  # the assembler must accept the PTX, but its output is never run
+    codes = [0, 5] if session.posargs else [0]  # with arguments, a session may rightly find no test
+    command = "pytest", "-q", *arguments, *options, *session.posargs
+    print(session.run(*command, env=environment, success_codes=codes, silent=True), flush=True)
 
 
 @nox.session
@@ -72,31 +78,30 @@ def oldest(session: nox.Session) -> None:
         session.run("pip", "uninstall", "--quiet", "--yes", "numba")
         session.run("xclust", "demo")
         not_twice = "-k", "not slow or numpy and not large"  # the torch session has the other slow tests
-        pytest(session, "numpy", "--ignore=tests/test_docs.py", "--ignore=tests/test_examples.py", *not_twice)
+        ignored = "--ignore=tests/test_docs.py", "--ignore=tests/test_examples.py"
+        pytest(session, "", *ignored, *not_twice, thin="numpy")
 
 
 @nox.session
 def torch(session: nox.Session) -> None:
-    """Every library and extra at its newest; then the GPU backends, rehearsed."""
+    """Every library and extra at its newest, and beside that the GPU backends, rehearsed."""
     others = "lightning", "polars", "jax", "dask", "zarr", "faiss-cpu"
     install(session, TORCH, *others, "-e", ".[test,all,torch]")
     if CAN_REHEARSE:
         install(session, "triton~=3.6.0", "cupy-cuda13x")
-    if not session.posargs:
-        session.run("python", "-m", "tests.compile_kernels")
-    session.env["DISABLE_PTXAS_OPT"] = "1"  # the assembler must accept the PTX, but its output is never run
-    # By file, or each process would launch the ranks that a file's tests share.
-    pytest(
-        session, "numpy-fused", "--dist=loadfile", thin="torch,strict,auto,torch-fused,strict-no-float64,jax"
-    )
-    if not CAN_REHEARSE:
-        return
-    session.env["OMP_NUM_THREADS"] = "1"  # a rehearsed GPU has one thread, so each core takes a process
-    pytest(session, "rehearsed-cupy", "--backend-tests-only", thin="rehearsed-cuda-fused")
-    # The other two run the same kernels and the same portable code: what is new is how arrays get there.
-    pytest(session, "rehearsed-cuda", "--backend-tests-only", *ARRIVAL_TESTS, thin="rehearsed-cupy-fused")
+    with ThreadPoolExecutor(1) as beside:
+        rehearsal = beside.submit(rehearse, session) if CAN_REHEARSE else None
+        pytest(session, "numpy-fused", thin=THIN)
+    if rehearsal:
+        rehearsal.result()
 
+
+def rehearse(session: nox.Session) -> None:
+    """On Triton 3.6, and briefly on the newest. A rehearsed GPU has one thread."""
+    selection = "--backend-tests-only", "-k", REHEARSED
+    thin = "rehearsed-cuda-fused,rehearsed-cupy-fused,rehearsed-cuda"
+    pytest(session, "rehearsed-cupy", *selection, thin=thin, OMP_NUM_THREADS="1")
     newest = Path(session.create_tmp(), "newest").resolve()
     install(session, "--no-deps", "--upgrade", f"--target={newest}", "triton")
-    session.env.update(PYTHONPATH=str(newest), XCLUST_REHEARSED_CAPABILITY="80")
-    pytest(session, "rehearsed-cuda-fused", "tests/gpu", "tests/kernels", "-k", SHORT_PASS)
+    environment = {"PYTHONPATH": str(newest), "XCLUST_REHEARSED_CAPABILITY": "80", "OMP_NUM_THREADS": "1"}
+    pytest(session, "", *SHORT_PASS, thin="rehearsed-cuda-fused", **environment)

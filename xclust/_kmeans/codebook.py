@@ -29,7 +29,7 @@ from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.distances import Distance, distance_named
 from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of, on_path
-from xclust._kmeans.prepared import Query, shortlist_for
+from xclust._kmeans.prepared import Query, find_few, shortlist_for
 from xclust._kmeans.rows import LARGEST, Rows, column_sizes, largest_entry, open_rows
 from xclust._shards import Shards
 
@@ -98,7 +98,7 @@ class Codebook(NamedTuple):
             column_sizes(x, "x")
         largest, block = largest_entry(largest, distance), distance.read(x, "numba", "x")
         if len(x) > _LONE_ROWS:
-            return shortlist_for(self.centers, Query(x, "numba", distance, largest)).find(block, n)
+            return find_few(self.centers, Query(x, "numba", distance, largest), block, n)
         centers = to_host(as_array(self.centers))
         costs, labels, total = find_directly(centers, block, n)
         if not total < _SURELY_SOUND:

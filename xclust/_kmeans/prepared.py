@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xclust._backends import Array, as_array, backend_of, guest, move_like, namespace, to_float64, to_host
+from xclust._backends import (
+    Array,
+    as_array,
+    backend_of,
+    guest,
+    move_like,
+    namespace,
+    on_host,
+    to_float64,
+    to_host,
+)
+from xclust._data.block import Block
 from xclust._kernels.dispatch import Path
 from xclust._kernels.shortlist import Shortlist, new_shortlist
 from xclust._kernels.shortlist.portable import Cityblock
@@ -40,18 +51,38 @@ _kept: dict[int, dict[tuple[Any, ...], _Prepared]] = {}
 
 def shortlist_for(centers: Any, rows: Query) -> Shortlist:
     """The caller's `centers`, ready for these rows."""
-    given, target = as_array(centers), rows.target
-    # Memory that only one stream has used is safe to read and to free without waiting.
-    places = [(type(each), str(each.device), backend_of(each).stream(each)) for each in (given, target)]
-    kept, key = _kept_for(centers), (*places, rows.path, rows.distance.has_sums)
+    given, (kept, key) = as_array(centers), _place_of(centers, rows)
     prepared = kept.get(key)
-    if prepared is None or rows.largest > prepared.reach or not _same(given, prepared.copy):
+    if not (prepared and _suits(prepared, given, rows) and _same(given, prepared.copy)):
         prepared = _prepare(given, rows)
         if len(kept) >= _MOST_KEPT:
             kept.clear()
         if rows.largest <= prepared.reach:
             kept[key] = prepared
     return prepared.shortlist
+
+
+def find_few(centers: Any, rows: Query, block: Block, n: int) -> tuple[Array, Array]:
+    """`Shortlist.find` for rows that keep one CPU thread busy. Another looks for an edit meanwhile."""
+    from xclust._kernels.runtime.threads import run_tasks, thread_count
+
+    given, (kept, key), found = as_array(centers), _place_of(centers, rows), {}
+    if (prepared := kept.get(key)) and on_host(given) and _suits(prepared, given, rows):
+        tasks = {
+            "nearest": lambda: prepared.shortlist.find(block, n),
+            "same": lambda: np.array_equal(to_host(given), to_host(prepared.copy)),
+        }
+        run_tasks(
+            lambda name: found.update({name: tasks[name]()}), [*tasks], thread_count(math.prod(given.shape))
+        )
+    return found["nearest"] if found.get("same") else shortlist_for(centers, rows).find(block, n)
+
+
+def _place_of(centers: Any, rows: Query) -> tuple[dict[tuple[Any, ...], _Prepared], tuple[Any, ...]]:
+    # Memory that only one stream has used is safe to read and to free without waiting.
+    arrays = as_array(centers), rows.target
+    places = [(type(each), str(each.device), backend_of(each).stream(each)) for each in arrays]
+    return _kept_for(centers), (*places, rows.path, rows.distance.has_sums)
 
 
 def _kept_for(centers: Any) -> dict[tuple[Any, ...], _Prepared]:
@@ -62,13 +93,16 @@ def _kept_for(centers: Any) -> dict[tuple[Any, ...], _Prepared]:
     return _kept.setdefault(id(centers), {})
 
 
+def _suits(prepared: _Prepared, given: Array, rows: Query) -> bool:
+    return rows.largest <= prepared.reach and (given.shape, given.dtype) == (
+        prepared.copy.shape,
+        prepared.copy.dtype,
+    )
+
+
 def _same(given: Array, copy: Array) -> bool:
     with guest(given):
-        return (
-            given.shape == copy.shape
-            and given.dtype == copy.dtype
-            and bool(namespace(copy).all(given == copy))
-        )
+        return bool(namespace(copy).all(given == copy))
 
 
 def _prepare(given: Array, rows: Query) -> _Prepared:

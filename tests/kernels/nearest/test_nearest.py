@@ -49,7 +49,7 @@ def test_weights_of_every_size_give_the_naive_centres(backend, metric):
     np.testing.assert_allclose(backend.to_numpy(result.replicate_centers), expected, atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize(("d", "k"), [(3, 40), (70, 520)])
+@pytest.mark.parametrize(("d", "k"), [(3, 70), (70, 520)])
 def test_caches_follow_centres_that_creep_jump_and_rest(backend, d, k, monkeypatch):
     if "triton" in backend.needs:
         monkeypatch.setattr("xclust._kernels.nearest.cuda_bounds.LEAST_WORK", 0)

@@ -20,7 +20,7 @@ def _round_up(count: int, multiple: int) -> int:
 
 
 class _Centers:
-    """Coded centres, and Elkan's bounds if `bounded`."""
+    """Coded centres, and if `bounded`, Elkan's bounds or the leads of narrow rows."""
 
     def __init__(self, centers: np.ndarray, rows: cpu_codes.Coded, n: int, bounded: bool) -> None:
         replicates, k, d = centers.shape
@@ -30,7 +30,7 @@ class _Centers:
         self.last = np.zeros((kept, k, d))
         upper = np.zeros((kept, _round_up(n, LANES)), np.float32)
         upper[:, n:] = -np.inf  # rows that only pad the last panel are never open
-        lower = aligned_zeros((kept, upper.shape[1] // LANES, k, LANES), np.float32)
+        lower = aligned_zeros((kept * (d >= WIDE), upper.shape[1] // LANES, k, LANES), np.float32)
         self.bounds = cpu_panels.Bounds(upper, lower, np.zeros((2, replicates, self.padded_k), np.float32))
 
 
@@ -59,8 +59,8 @@ class PanelSearch:
         n, (replicates, k, d) = labels.current.shape[1], centers.shape
         state = labels.cache
         if state is None:
-            bounded = labels.may_cache and d >= WIDE and 4 * replicates * n * k <= BOUNDS_BUDGET
-            state = _Centers(centers, self.rows, n, bounded)
+            pays = 4 * replicates * n * k <= BOUNDS_BUDGET if d >= WIDE else k >= cpu_narrow.LEADS_FROM
+            state = _Centers(centers, self.rows, n, labels.may_cache and pays)
             labels.cache = state if labels.may_cache else None
         codes = state.coded.pairs.view(np.int16)
 
@@ -74,13 +74,13 @@ class PanelSearch:
         shared = self.points, self.rows, self.stride, centers, state.coded, labels.current, labels.previous
 
         def label(group: slice, start: int, stop: int) -> None:
+            job = *shared, active.host[group], state.bounds
             if d < WIDE:
-                cpu_narrow.search_narrow(
-                    *shared, active.host[group], cpu_narrow.new_scratch(state.padded_k, d), start, stop
-                )
+                cpu_narrow.search_narrow(*job, cpu_narrow.new_scratch(state.padded_k, d), start, stop)
             else:
-                scratch = cpu_panels.new_scratch(self.pairs, state.padded_k)
-                cpu_panels.search_panels(*shared, active.host[group], state.bounds, scratch, start, stop)
+                cpu_panels.search_panels(
+                    *job, cpu_panels.new_scratch(self.pairs, state.padded_k), start, stop
+                )
 
         panels, packings = -(-n // LANES), len(active) if self.stride else 1
         work = len(active) * (state.padded_k * (self.pairs + 6) + 30) + packings * LANES * self.pairs

@@ -16,6 +16,7 @@ from numba.core.caching import FunctionCache
 from xclust._threads import uninterrupted
 
 _unsaved: list[Exception] = []
+_known: set[str] = set()  # jobs that were found compiled
 
 
 class _ForgivingCache(FunctionCache):
@@ -90,7 +91,9 @@ def _stamp(job: str) -> Path:
 
 def is_compiled(job: str) -> bool:
     """Whether `mark_compiled(job)` has been called for these sources on this kind of machine."""
-    return _stamp(job).exists()
+    if job not in _known and _stamp(job).exists():
+        _known.add(job)
+    return job in _known
 
 
 @cache

@@ -68,6 +68,8 @@ def find_directly(centers: np.ndarray, block: Block, n: int) -> tuple[np.ndarray
 
     run_ranges(search, len(centers), count * centers.size / 4)
     mark_compiled(f"direct{8 * block.x.itemsize}")
+    if len(found) == 1:
+        return found[0]
     all_costs, all_labels, totals = zip(*(found[start] for start in sorted(found)), strict=True)
     costs, labels = np.concatenate(all_costs, axis=1), np.concatenate(all_labels, axis=1)
     order = np.arange(count)[:, None], costs.argsort(axis=1, kind="stable")[:, :n]

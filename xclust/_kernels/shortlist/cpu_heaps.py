@@ -115,12 +115,18 @@ def shortlist_blocks(
 
 
 @lean_kernel
-def _narrow_distance(center: np.ndarray, point: np.ndarray) -> float:
-    """The squared distance, in the precision of both."""
-    total = center.dtype.type(0)
-    for column in range(len(center)):
-        total += (center[column] - point[column]) * (center[column] - point[column])
-    return total
+def _narrow_distances(centers: np.ndarray, first: int, step: int, point: np.ndarray) -> tuple[float, ...]:
+    """To four centres, `step` apart, in their precision. Memory serves four streams sooner than one."""
+    last = len(centers) - 1
+    a, b = centers[first], centers[min(first + step, last)]
+    c, d = centers[min(first + 2 * step, last)], centers[min(first + 3 * step, last)]
+    to_a = to_b = to_c = to_d = point.dtype.type(0)
+    for column in range(len(point)):
+        to_a += (a[column] - point[column]) * (a[column] - point[column])
+        to_b += (b[column] - point[column]) * (b[column] - point[column])
+        to_c += (c[column] - point[column]) * (c[column] - point[column])
+        to_d += (d[column] - point[column]) * (d[column] - point[column])
+    return to_a, to_b, to_c, to_d
 
 
 @lean_kernel
@@ -134,18 +140,21 @@ def shortlist_directly(
     the rounding, and d + 2 roundings of its own then change its square by at most `error`.
     """
     total, d, kind = 0.0, points.shape[1], np.finfo(rounded.dtype)
-    error = 1 + TIE + (d + 2) * np.float64(kind.eps)
+    error, step = 1 + TIE + (d + 2) * np.float64(kind.eps), (stop - start + 3) // 4
     for row in range(len(points)):
         _clear(costs[row], labels[row])
         limit, moved = np.inf, 0.0
         for column in range(d):
             moved += (points[row, column] - rounded[row, column]) ** 2
-        for center in range(start, stop):
-            rough = _narrow_distance(centers.x[center], rounded[row])
-            total += rough
-            if not limit < rough < np.inf:
-                cost = squared_distance(centers, center, points[row], scratch)
-                _offer(costs[row], labels[row], cost, center)
-                limit = (math.sqrt(costs[row, 0]) + math.sqrt(moved)) ** 2 * error + d * np.float64(kind.tiny)
+        for first in range(start, start + step):
+            for place, rough in enumerate(_narrow_distances(centers.x, first, step, rounded[row])):
+                total += rough
+                center = first + place * step
+                if not limit < rough < np.inf and center < stop:
+                    cost = squared_distance(centers, center, points[row], scratch)
+                    _offer(costs[row], labels[row], cost, center)
+                    limit = (math.sqrt(costs[row, 0]) + math.sqrt(moved)) ** 2 * error + d * np.float64(
+                        kind.tiny
+                    )
         _sort(costs[row], labels[row])
     return total
