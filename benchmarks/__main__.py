@@ -14,9 +14,8 @@ from benchmarks.timing import Row
 SUITES = {
     "cpu": {
         "kmeans": "kmeans_cpu.rows",
-        "tables": "kmeans_cpu.table_rows",
+        "tables": "codebooks.table_rows",
         "search": "codebooks.search_rows",
-        "tree": "codebooks.tree_rows",
         "huge": "codebooks.huge_rows",
         "batches": "batches.cpu_rows",
         "bounds": "constraints.rows",

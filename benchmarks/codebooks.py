@@ -11,8 +11,7 @@ from scipy.spatial.distance import cdist
 from superkmeans import SuperKMeans
 
 import xclust
-from benchmarks import data
-from benchmarks.kmeans_cpu import PEERS, peak_bytes
+from benchmarks import data, kmeans_cpu
 from benchmarks.timing import Row, race
 from xclust._kmeans import starts
 
@@ -46,13 +45,22 @@ def _inertia(x: np.ndarray, centers: np.ndarray) -> float:
     return float(np.square(x - centers[faiss.knn(x, centers, 1)[1][:, 0]]).sum(dtype=np.float64))
 
 
-def tree_rows() -> Iterator[Row]:
+def table_rows() -> Iterator[Row]:
+    """C6 and C7; then T1, whose flat peer is C7's."""
+    for flat in kmeans_cpu.table_rows():
+        yield flat
+        if flat.workload.startswith("C7"):
+            yield from _tree_rows(flat)
+
+
+def _tree_rows(flat: Row) -> Iterator[Row]:
     x, k, grow, times = data.minilm_table(), 8192, starts.tree_starts, []
     fit = partial(xclust.kmeans, x, k, init="tree", n_init=1, random_state=0)
-    flat = {"SuperKMeans": PEERS["SuperKMeans"](x, k, {})}
-    row, answers = race("T1 MiniLM table, k = 8,192, a tree and 3 iterations", partial(fit, max_iter=3), flat)
+    title = "T1 MiniLM table, k = 8,192, a tree and 3 iterations"
+    row, answers = race(title, partial(fit, max_iter=3), {}, rounds=1)
+    row.peers = flat.peers
     row.checks["inertia"] = _inertia(x, answers["xclust"].centers)
-    row.checks["SuperKMeans inertia"] = _inertia(x, answers["SuperKMeans"][1])
+    row.checks["SuperKMeans inertia"] = flat.checks["inertia"] * flat.checks["SuperKMeans inertia ratio"]
     yield row
 
     def alone() -> xclust.KMeansResult:
@@ -64,7 +72,9 @@ def tree_rows() -> Iterator[Row]:
             return fit(max_iter=0)
 
     peers = {"SuperKMeans": lambda: SuperKMeans(k, x.shape[1], hierarchical=True).train(x)}
-    row, answers = race("T1 the tree alone, with exact labels, against a hierarchical fit", alone, peers)
+    row, answers = race(
+        "T1 the tree alone, with exact labels, against a hierarchical fit", alone, peers, rounds=1
+    )
     row.checks["seconds to the centres"] = (until := float(np.median(times[1:])))
     row.checks["SuperKMeans over those"] = row.peers["SuperKMeans"] / until
     row.checks["inertia"] = _inertia(x, answers["xclust"].centers)
@@ -76,6 +86,6 @@ def huge_rows() -> Iterator[Row]:
     x, results = data.embeddings(10**6, 128), []
     fit = partial(xclust.kmeans, x, 65_536, init="tree", n_init=1, max_iter=0, random_state=0)
     row, _ = race("1,000,000×128, k = 65,536, the tree alone", fit, {}, rounds=1)
-    row.checks["peak beyond x, over x"] = peak_bytes(lambda: results.append(fit())) / x.nbytes
+    row.checks["peak beyond x, over x"] = kmeans_cpu.peak_bytes(lambda: results.append(fit())) / x.nbytes
     row.checks["empty clusters"] = int(np.sum(results[0].sizes == 0))
     yield row

@@ -100,7 +100,7 @@ def fit_row(
         name: PEERS[name](x, k, options) if name in PEERS else partial(ours, "portable") for name in against
     }
     title = f"{title}: {len(x):,}×{x.shape[1]:,}, k = {k:,}, R = {options['n_init']}"
-    row, answers = race(title, ours, peers, rounds=15 if x.size < 10**4 else 5 if x.size < 2 * 10**7 else 2)
+    row, answers = race(title, ours, peers, rounds=15 if x.size < 10**4 else 5 if x.size < 2 * 10**7 else 1)
     inertia, row.checks["wrong labels"] = audit(x, *answers.pop("xclust"))
     row.checks["inertia"] = inertia
     row.checks |= {f"{name} inertia ratio": audit(x, *found)[0] / inertia for name, found in answers.items()}

@@ -113,6 +113,12 @@ class Assignment:
         put(self.current, active.device, found)
 
 
+def goes_by_blocks(k: int, d: int) -> bool:
+    """Whether a CPU searches in blocks. Narrow rows gain from that only among more centres."""
+    return k >= (MANY_CENTERS if d >= WIDE else 4 * MANY_CENTERS)
+
+
 def search_job(single: bool, k: int, d: int) -> str:
     """The name under which a CPU's search kernels are noted as compiled."""
-    return f"{'blocks' if k >= MANY_CENTERS else 'panels' if d >= WIDE else 'narrow'}{32 if single else 64}"
+    search = "blocks" if goes_by_blocks(k, d) else "panels" if d >= WIDE else "narrow"
+    return f"{search}{32 if single else 64}"

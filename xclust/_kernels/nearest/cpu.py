@@ -10,7 +10,7 @@ from xclust._kernels.nearest.cpu_many import BlockSearch
 from xclust._kernels.runtime.cache import mark_compiled
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
 from xclust._kernels.runtime.threads import run_problems, run_ranges
-from xclust._kernels.state import HEADROOM, MANY_CENTERS, WIDE, Assignment, Frame, search_job
+from xclust._kernels.state import HEADROOM, WIDE, Assignment, Frame, goes_by_blocks, search_job
 
 BOUNDS_BUDGET = 256 << 20  # bytes: more would let larger jobs skip work, and break the bound on scratch
 
@@ -101,7 +101,7 @@ class CpuSearch:
 
     def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:
         k = 1 if self.stride else centers.shape[1]  # a batch always goes by panels
-        many = k >= MANY_CENTERS
+        many = goes_by_blocks(k, centers.shape[2])
         if is_new := many not in self.searches:  # there is only ever one working copy
             self.searches = {many: BlockSearch(*self.job) if many else PanelSearch(*self.job, self.stride)}
         self.searches[many].assign(np.require(centers, requirements=("C", "W")), active, labels)
