@@ -8,6 +8,8 @@ from scipy.optimize import linprog
 import xclust
 from tests.kmeans.support import blobs, distances, mapped, mixture, naive_center, stream_in_blocks
 from xclust._kmeans.bounds import assigner
+from xclust._kmeans.bounds.flows import flow
+from xclust._kmeans.bounds.market import Limits, Market, Offers
 
 
 def least_cost(costs, least, most, pins=None):
@@ -49,6 +51,16 @@ def test_random_problems_have_the_cost_of_the_linear_program():
         result = xclust.kmeans(x, k, size_min=least, size_max=most, random_state=trial, **options)
         cost = assert_best(x, result.centers, result.labels, least, most, metric)
         assert result.inertia == pytest.approx(cost, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize(("price", "size"), [(7, 1), (-7, 2)])
+def test_a_price_returns_to_zero_where_no_row_can_move(price, size):
+    """The price asks for the other limit, and there is no offer."""
+    labels, sizes = np.repeat([0, 1], [size, 3 - size]), np.array([size, 3 - size])
+    limits, offers = Limits(np.array([1, 1]), np.array([2, 2])), Offers(*np.empty((3, 0), np.int64))
+    market = Market(labels, np.zeros(3, np.int64), offers, np.array([price, 0]), sizes, limits)
+    flow(market, rounds=4)
+    assert market.prices.tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

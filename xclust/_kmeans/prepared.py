@@ -66,7 +66,8 @@ def find_few(centers: Any, rows: Query, block: Block, n: int) -> tuple[Array, Ar
     """`Shortlist.find` for rows that keep one CPU thread busy. Another looks for an edit meanwhile."""
     from xclust._kernels.runtime.threads import run_tasks, thread_count
 
-    given, (kept, key), found = as_array(centers), _place_of(centers, rows), {}
+    given, (kept, key) = as_array(centers), _place_of(centers, rows)
+    found: dict[str, Any] = {}
     if (prepared := kept.get(key)) and on_host(given) and _suits(prepared, given, rows):
         tasks = {
             "nearest": lambda: prepared.shortlist.find(block, n),

@@ -140,7 +140,7 @@ def _list_open(
 
 
 @lean_kernel
-def _greatest(values: np.ndarray) -> float:
+def _greatest(values: np.ndarray) -> np.float32:
     most = np.float32(0)
     for value in values:
         most = max(most, value)
@@ -205,9 +205,9 @@ def search_narrow(
                 if bounded:
                     store(scratch.ranked, 2 * LANES, _lead(highest, second, load(panel.low, base)))
                 for lane in range(filled):
-                    row = np.int64(listed[place + lane]) if bounded else base + lane
+                    own: Any = np.int64(listed[place + lane]) if bounded else base + lane
                     if doubts >> lane & 1:
-                        _settle(points, row, lane, exact[replicate], slack, widest, scratch)
-                    labels[row] = scratch.found[lane]
+                        _settle(points, own, lane, exact[replicate], slack, widest, scratch)
+                    labels[own] = scratch.found[lane]
                     if bounded:
-                        bounds.upper[replicate, row] = scratch.ranked[2, lane]
+                        bounds.upper[replicate, own] = scratch.ranked[2, lane]

@@ -44,8 +44,11 @@ def _raise_prices(market: Market, sign: int) -> bool:
         return dijkstra(arcs, indices=k, min_only=True)[:k]
 
     # A cluster that its price holds at the other limit has room once that price is back at zero.
-    roomy = np.flatnonzero(sign * (market.limits[sign > 0] - market.sizes) > 0)
-    ways = distances(heads, tails, roomy, np.where(surplus < 0, 0, -sign * market.prices)[roomy])
+    rooms, to_zero = sign * (market.limits[sign > 0] - market.sizes), -sign * market.prices
+    roomy = np.flatnonzero(rooms > 0)
+    ways = distances(heads, tails, roomy, np.where(surplus < 0, 0, to_zero)[roomy])
+    # One that is exactly at this limit then has no room, but no surplus either, and may have no other way.
+    ways = np.where((rooms == 0) & (to_zero > 0), np.minimum(ways, to_zero), ways)
     if not len(givers := np.flatnonzero((surplus > 0) & np.isfinite(ways))):
         return False
     longest = ways[givers].max()
