@@ -34,10 +34,11 @@ def search_rows() -> Iterator[Row]:
         row.checks[f"{name} wrong rows in 2,000"] = _wrong_rows(x[:2000], centers, labels[:2000])
     yield row
     for count in (1, 64):
+        predict, until = partial(result.predict, x[:count]), time.perf_counter() + 1
+        while time.perf_counter() < until:  # small calls load their kernels only after half a second
+            predict()
         peers = {"faiss": partial(index.search, x[:count], 1)}
-        yield race(
-            f"S2 predict, {count}×384, k = 4,096", partial(result.predict, x[:count]), peers, rounds=7
-        )[0]
+        yield race(f"S2 predict, {count}×384, k = 4,096", predict, peers, rounds=7)[0]
 
 
 def _inertia(x: np.ndarray, centers: np.ndarray) -> float:
