@@ -165,7 +165,7 @@ JOBS = (
         "random": lambda rank: rank.kmeans(n_init=2, init="random", random_state=1),
         "sampled": lambda rank: rank.kmeans(n_init=2, random_state=1, train_size=90, sample_weight=WEIGHTS),
         "pinned": lambda rank: rank.kmeans(n_init=2, random_state=1, pinned=PINS, max_iter=4),
-        "tree": lambda rank: rank.kmeans(n_init=2, init="tree", random_state=1, max_iter=2),
+        "tree": lambda rank: rank.kmeans(n_init=2, init="tree", random_state=1, max_iter=0),
         "unseeded": lambda rank: rank.kmeans(BLOBS, 5, n_init=1),
         "repair": lambda rank: rank.kmeans(BLOBS, 5, init=np.repeat([[0], [10], [20], [30], [900]], 2, 1)),
         "duplicates": lambda rank: rank.kmeans(np.repeat([[5], [6], [9]], 20, axis=0), 5, n_init=2),
@@ -272,7 +272,7 @@ def test_shards_give_the_naive_answer(outcomes, job, naive):
         ("zero weights", {"sample_weight": WEIGHTS}),
         ("sampled", {"train_size": 90, "sample_weight": WEIGHTS}),
         ("pinned", {"pinned": PINS, "max_iter": 4}),
-        ("tree", {"init": "tree", "max_iter": 2}),
+        ("tree", {"init": "tree", "max_iter": 0}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

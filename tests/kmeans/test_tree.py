@@ -46,6 +46,13 @@ def test_the_share_of_a_branch_of_copies_goes_to_other_rows():
     assert xclust.kmeans(x, 64, **ALONE).sizes.all()
 
 
+def test_a_leaf_whose_rows_all_go_to_other_branches_moves():
+    x = mixture(6000, 64, 200, spread=1.5)
+    result = xclust.kmeans(x, 900, **ALONE | {"n_init": 2})
+    assert result.sizes.all()
+    assert_nearest(x, result.centers, result.labels)
+
+
 def test_rows_of_no_weight_and_the_source_change_nothing(tmp_path, monkeypatch):
     x = mixture(400, 4, 5)
     weights = np.arange(400) % 3

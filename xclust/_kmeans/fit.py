@@ -22,6 +22,7 @@ from xclust._kmeans.result import KMeansResult, KMeansState
 from xclust._kmeans.rows import open_rows
 from xclust._kmeans.sample import sample_of
 from xclust._kmeans.starts import Streams, choose_starts
+from xclust._kmeans.tree import labelled_by_leaves
 from xclust._memory import memory_bytes
 from xclust._shards import Shards
 
@@ -197,6 +198,9 @@ def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options
     with observer(rows, x, options) as observe:
         if options.max_iter:
             run = lloyd(assigner, starts, options.max_iter, options.tol, observe)
+        elif isinstance(options.init, str) and options.init == "tree":
+            run = labelled_by_leaves(training, starts)
+            run = run if assigner is training else assigner.labelled(run.centers)
         else:  # which needs no sums
             run = assigner.labelled(starts)
     if options.replicates == 1:  # one pass gives both

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xclust._backends import Array, chunks, move_like, to_host
+from xclust._data.segments import Active
 from xclust._kmeans import seeding
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.batch.iterate import iterate
@@ -19,6 +20,7 @@ from xclust._kmeans.batch.survey import BatchAssigner
 from xclust._kmeans.lloyd import lloyd
 from xclust._kmeans.repair import Repair
 from xclust._kmeans.rows import Rows
+from xclust._kmeans.run import Run
 
 _BRANCH_ITERATIONS, _LEAF_ITERATIONS = 5, 8  # more gain less than one flat iteration does
 _ALIKE = 0.85  # branches within this ratio of rows share a batch: nearer 1 is less padding, and more batches
@@ -43,16 +45,11 @@ def _leaves(assigner: Assigner, k: int, stream: np.random.Generator) -> Array:
         weights = np.concatenate(rows.shards.gather(to_host(rows.weights)))
     order = np.argsort(np.where(weights > 0, labels, count), kind="stable")
     sizes = np.bincount(labels[weights > 0], minlength=count)
-    members, found, unused = np.split(order, np.cumsum(sizes)), [], []
+    members, found = np.split(order, np.cumsum(sizes)), []
     for branches, share in _batches(sizes, k, rows.d):
         own = [_at_most(members[branch], _ROWS_PER_LEAF * share, stream) for branch in branches]
-        leaves, empty = _split(rows, own, weights, share, stream)
-        found.append(leaves)
-        unused.append(empty)
-    leaves, empty = rows.rounded(rows.xp.concat(found)), np.concatenate(unused)
-    if np.any(rows.shards.gather(empty.any())):  # a branch had too few distinct rows for its share
-        leaves = _refilled(assigner, leaves)
-    return leaves
+        found.append(_split(rows, own, weights, share, stream))
+    return rows.rounded(rows.xp.concat(found))
 
 
 def _batches(sizes: np.ndarray, k: int, d: int) -> Iterator[tuple[np.ndarray, int]]:
@@ -78,8 +75,8 @@ def _at_most(indices: np.ndarray, count: int, stream: np.random.Generator) -> np
 
 def _split(
     rows: Rows, members: list[np.ndarray], weights: np.ndarray, share: int, stream: np.random.Generator
-) -> tuple[Array, np.ndarray]:
-    """`share` centres for each list of rows, end to end; and which of them have no row."""
+) -> Array:
+    """`share` centres for each list of rows, end to end."""
     xp, lengths = rows.xp, np.array([len(each) for each in members])
     real = np.arange(lengths.max()) < lengths[:, None]
     indices = np.stack([np.resize(each, real.shape[1]) for each in members])
@@ -88,15 +85,21 @@ def _split(
     problems = problems_of(x, np.ones_like(real), weights[indices] * real, rows.distance, rows.path)
     starts = problems.rounded(random_starts(problems, share, stream))
     run = iterate(BatchAssigner(problems), starts, _LEAF_ITERATIONS, 0)
-    used = np.zeros((len(members), share), dtype=bool)
-    np.put_along_axis(used, to_host(run.labels[0].current), True, axis=1)
-    return xp.reshape(problems.unscaled(run.centers), (-1, rows.d)), ~used.ravel()
+    return xp.reshape(problems.unscaled(run.centers), (-1, rows.d))
 
 
-def _refilled(assigner: Assigner, leaves: Array) -> Array:
-    """With those that no row is nearest to moved to the farthest rows."""
-    run = assigner.nearest(leaves)
-    sizes, _ = assigner.rows.cluster_totals(run.labels_of(), run.costs_of(), leaves.shape[0])
-    if not sizes.all():
-        Repair(run).refill(np.zeros(1, np.int64), sizes[None] == 0, relabelled=False)
-    return run.centers[0, ...]
+def labelled_by_leaves(assigner: Assigner, leaves: Array) -> Run:
+    """The tree alone. As in a flat iteration, `leaves` that no row is nearest to move to the farthest rows.
+
+    Their branch had too few distinct rows, or they gathered its strays, which other branches serve better.
+    """
+    rows, (replicates, k, _) = assigner.rows, leaves.shape
+    run = Run(rows, leaves, assigner.blank(replicates, many_passes=True))  # so a second pass can be short
+    every = np.arange(replicates)
+    assigner.assign(leaves, Active(every, leaves), run.labels)
+    sizes = [rows.cluster_totals(run.labels_of(each), run.costs_of(each), k)[0] for each in every.tolist()]
+    empty = np.stack(sizes) == 0
+    if len(lacking := every[empty.any(axis=1)]):
+        Repair(run).refill(lacking, empty[lacking], relabelled=False)
+        assigner.assign(leaves, Active(lacking, leaves), run.labels)
+    return run
