@@ -9,6 +9,8 @@ from sklearn import metrics
 import xclust
 from tests.kmeans.support import distances, mapped, mixture, stream_in_blocks
 from xclust._checks import check_matrix
+from xclust._data.residency import Blocks
+from xclust._data.source import LazySource
 from xclust._data.standardized import Standardized
 
 X = mixture(300, 6, 4, spread=2)
@@ -40,6 +42,14 @@ def test_parts_give_the_fit_of_one_array_in_their_library(backend, monkeypatch):
     scores = xclust.evaluate(None, expected.labels, x=parts, scores=["silhouette", "davies_bouldin"])
     known = metrics.silhouette_score(X, expected.labels), metrics.davies_bouldin_score(X, expected.labels)
     assert tuple(scores.values()) == pytest.approx(known, rel=1e-5)
+
+
+def test_long_parts_are_read_without_a_copy_and_short_ones_share_a_block(monkeypatch):
+    stream_in_blocks(monkeypatch, 6 * 64)
+    x = check_matrix(np.split(X, [100, 103, 106, 110, 200]))
+    blocks = Blocks(LazySource(x, x.like, np.asarray), (1, 4), np.asarray, whole=False)
+    assert [piece.stop for piece in blocks.slices] == [64, 100, 110, 174, 200, 264, 300]
+    assert sum(not np.shares_memory(rows, X) for rows in blocks.source.read(blocks.slices)) == 1
 
 
 def hdf5(x, folder):

@@ -1,5 +1,6 @@
 """Matrices that are no array, but give one for any of their rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ class LazyMatrix:
     """
 
     ndim = 2
+    joints: Sequence[int] = ()  # a range that crosses one of these rows has to be copied
 
     def __init__(self, rows: int, like: Array) -> None:
         self.shape, self.like = (rows, like.shape[1]), like

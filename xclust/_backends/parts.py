@@ -75,6 +75,7 @@ class Parts(LazyMatrix):
             like = xp.astype(like, xp.float32 if single else xp.float64)
         self._parts, self._names = parts, names
         self._edges = np.cumsum([0, *(part.shape[0] for part in parts)])
+        self.joints = self._edges[1:-1].tolist()
         super().__init__(int(self._edges[-1]), like)
 
     def _owners(self, rows: Any) -> Any:

@@ -1,16 +1,17 @@
 """A source cut into blocks, of which some stay on the device and the rest come again for each pass."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from xclust._backends import Array, chunks, move_like, on_host, small_tiles, to_float64
+from xclust._backends import Array, move_like, on_host, small_tiles, to_float64
 from xclust._data.block import Block
 from xclust._data.source import Source
 from xclust._data.transfer import resident_bytes
 
-# In elements. Blocks depend on the shape alone, so the memory that happens to be free changes no result. A
+# In elements. Blocks depend on the shapes alone, so the memory that happens to be free changes no result. A
 # larger one means fewer launches; a smaller one, less memory in flight.
 RESIDENT_BLOCK, STREAMED_BLOCK = 1 << 30, 1 << 24
 TRIAL_ROWS = 256  # of a job, on which a GPU kernel's first use is checked
@@ -18,6 +19,13 @@ TRIAL_ROWS = 256  # of a job, on which a GPU kernel's first use is checked
 _ROW_STATE = 80  # for each row: its radius, shift and factor, and the result's labels, costs and totals
 _PASS_STATE = 40  # for each replicate and row of one block: queues, links, bounds and costs
 _CENTER_STATE = 64  # for each entry of a centre: itself, its copies and its sums
+
+
+def _cut(n: int, step: int, joints: Sequence[int]) -> list[slice]:
+    """Ranges of at most `step` rows. A long part has its own, which need no copy; short ones share theirs."""
+    long_parts = [part for part in pairwise([0, *joints, n]) if 4 * (part[1] - part[0]) >= step]
+    stretches = pairwise(sorted({0, n}.union(*long_parts)))
+    return [slice(at, min(at + step, end)) for first, end in stretches for at in range(first, end, step)]
 
 
 class Blocks:
@@ -31,7 +39,8 @@ class Blocks:
         step = max(1, n if whole else elements // d)
         if 16 < step < n:
             step -= step % 16  # every block is then aligned as the first is, and takes the same GPU binaries
-        self.source, self.slices, self._adapt = source, list(chunks(n, step)), adapt
+        joints = source.joints if step < n and on_host(source.target) else ()
+        self.source, self.slices, self._adapt = source, _cut(n, step, joints), adapt
         row_bytes = d * (4 + (4 if source.single else 8) * copied)  # a working copy, and perhaps the row
         reserved = n * (_ROW_STATE + 8 * replicates) + replicates * k * d * _CENTER_STATE
         # A block that does not stay is there three times: in use, on its way, and not yet freed.

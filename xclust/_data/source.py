@@ -1,6 +1,6 @@
 """Where rows come from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,8 @@ class Source:
 
     Nothing else reads the caller's matrix, so another kind of input is another class with these members.
     """
+
+    joints: Sequence[int] = ()  # a range that crosses one of these rows has to be copied
 
     def __init__(self, x: Array, target: Array) -> None:
         self._x, self.target, self.shape = x, target, x.shape
@@ -43,6 +45,7 @@ class LazySource(Source):
     def __init__(self, x: LazyMatrix, target: Array, view: Callable[[Array], Array] | None) -> None:
         super().__init__(x, target)
         self._view, self.travels, self.mapped = view, view is None, True
+        self.joints = x.joints
 
     def read(self, pieces: list[slice]) -> Iterator[Array]:
         return super().read(pieces) if self._view is None else map(self._view, super().read(pieces))
