@@ -54,6 +54,7 @@ def test_a_leaf_whose_rows_all_go_to_other_branches_moves():
 
 
 def test_rows_of_no_weight_and_the_source_change_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "_ROWS_PER_CENTER", 16)  # so that both levels take samples
     x = mixture(400, 4, 5)
     weights = np.arange(400) % 3
     expected = xclust.kmeans(x, 20, sample_weight=weights, **ALONE).centers

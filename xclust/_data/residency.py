@@ -67,6 +67,12 @@ class Blocks:
         (x,) = self.source.read([rows := slice(0, min(TRIAL_ROWS, self.slices[0].stop))])
         return replace(self._blocks[0], x=self._adapt(x)).part(rows)
 
+    def plain(self) -> Array:
+        """The rows, if they are the points themselves and on the device in one array; or None."""
+        if len(self._blocks) == 1 and (block := self._blocks[0]).shift is None and block.factor is None:
+            return block.x
+        return None
+
     def points(self, indices: np.ndarray, like: Array) -> Iterator[Array]:
         """The points at ascending `indices`, a tile at a time, beside `like`."""
         for piece, block in zip(self.slices, self._blocks, strict=True):

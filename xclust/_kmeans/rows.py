@@ -243,6 +243,9 @@ class Rows:
         if self.sparse:
             (block,) = self.blocks
             return sparse_points(block, indices.ravel()).toarray().reshape(*indices.shape, self.d)
+        if (plain := self.blocks.plain()) is not None and self.shards.group is None:  # one copy, not four
+            found = move_like(pick(plain, indices.ravel()), self.like, dtype or self.xp.float64)
+            return self.xp.reshape(found, (*indices.shape, self.d))
         distinct, places = np.unique(indices, return_inverse=True)
         own = distinct[(distinct >= self.first) & (distinct < self.first + self.n)] - self.first
         found = self.collect(own, lambda points: self.xp.astype(points, dtype or points.dtype, copy=False))

@@ -21,10 +21,11 @@ from xclust._kmeans.lloyd import lloyd
 from xclust._kmeans.repair import Repair
 from xclust._kmeans.rows import Rows
 from xclust._kmeans.run import Run
+from xclust._kmeans.sample import sample_of
 
-_BRANCH_ITERATIONS, _LEAF_ITERATIONS = 5, 8  # more gain less than one flat iteration does
+_BRANCH_ITERATIONS, _LEAF_ITERATIONS = 10, 8  # more gain less than one flat iteration does
 _ALIKE = 0.85  # branches within this ratio of rows share a batch: nearer 1 is less padding, and more batches
-_ROWS_PER_LEAF = 256  # at most: more hardly move a start
+_ROWS_PER_CENTER = 256  # in a sample: more hardly move a start
 _BATCH_ELEMENTS = 1 << 24  # of rows copied at once
 
 
@@ -38,8 +39,7 @@ def tree_starts(assigner: Assigner, k: int, replicates: int, stream: np.random.G
 
 def _leaves(assigner: Assigner, k: int, stream: np.random.Generator) -> Array:
     rows, count = assigner.rows, round(math.sqrt(k))
-    top = lloyd(assigner, rows.rounded(seeding.random_starts(rows, count, 1, stream)), _BRANCH_ITERATIONS, 0)
-    labels = np.concatenate(rows.shards.gather(to_host(top.labels_of())))
+    labels = np.concatenate(rows.shards.gather(to_host(_branches(assigner, count, stream).labels_of())))
     weights = np.ones(len(labels))
     if rows.weights is not None:
         weights = np.concatenate(rows.shards.gather(to_host(rows.weights)))
@@ -47,9 +47,19 @@ def _leaves(assigner: Assigner, k: int, stream: np.random.Generator) -> Array:
     sizes = np.bincount(labels[weights > 0], minlength=count)
     members, found = np.split(order, np.cumsum(sizes)), []
     for branches, share in _batches(sizes, k, rows.d):
-        own = [_at_most(members[branch], _ROWS_PER_LEAF * share, stream) for branch in branches]
+        own = [_at_most(members[branch], _ROWS_PER_CENTER * share, stream) for branch in branches]
         found.append(_split(rows, own, weights, share, stream))
     return rows.rounded(rows.xp.concat(found))
+
+
+def _branches(whole: Assigner, count: int, stream: np.random.Generator) -> Run:
+    """Labels for all rows, by `count` centres that a sample has placed."""
+    training, size = whole, _ROWS_PER_CENTER * count
+    if 2 * size < whole.rows.counted_rows:  # else the copy would save little
+        training = Assigner(sample_of(whole.rows, size, stream, (1, count)))
+    starts = training.rows.rounded(seeding.random_starts(training.rows, count, 1, stream))
+    run = lloyd(training, starts, _BRANCH_ITERATIONS, 0)
+    return run if training is whole else whole.labelled(run.centers)
 
 
 def _batches(sizes: np.ndarray, k: int, d: int) -> Iterator[tuple[np.ndarray, int]]:
