@@ -17,6 +17,7 @@ from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, add_pair_products, load, repeat, store
 
 LEADS_FROM = 64  # centres: with fewer, gathering a row into a panel costs as much as it saves
+_USUAL_WIDTH = 4  # pairs, as in a product quantiser: as a constant it unrolls the loops, and saves an eighth
 _STRETCH = 64  # panels, which stay in the cache from one replicate to the next
 
 
@@ -49,9 +50,8 @@ def pack_in_place(pairs: np.ndarray, panel: np.ndarray, start: int, stop: int) -
 
 
 @lean_kernel
-def _add_products(sums: Any, column: int, pairs: np.ndarray, at: int) -> Any:
+def _add_products(sums: Any, column: int, pairs: np.ndarray, at: int, width: int) -> Any:
     """Those of one pair of columns with a line of centres."""
-    width = pairs.shape[1]
     return (
         add_pair_products(sums[0], column, repeat(pairs, at)),
         add_pair_products(sums[1], column, repeat(pairs, at + width)),
@@ -78,23 +78,24 @@ def _compete(score: float, place: int, standing: Any) -> Any:
 
 
 @lean_kernel
-def _rank_panel(rows: Coded, base: int, centers: Coded, first: int, minima: np.ndarray) -> Any:
+def _rank_panel(rows: Coded, base: int, centers: Coded, first: int, minima: np.ndarray, width: int) -> Any:
     """As `_compete` over all centres, at half the cost. `minima` gets the best score of each line.
 
     The centres stand in lines of four. The best is in the best line and the best file, and any other is
     outside one of the two. So only the lines' and the files' least scores need to compete.
     """
-    width, pairs, far = rows.pairs.shape[1], centers.pairs, lanes.floats(np.inf)
+    pairs, far = centers.pairs, lanes.floats(np.inf)
     steps, zero = lanes.subtract(lanes.floats(0.0), load(rows.step, base)), lanes.ints(0)
     lines = files = (far, far, zero)
     least_a = least_b = least_c = least_d = far
     for line in range(len(minima)):
         center = first + 4 * line
-        sums = _add_products((zero, zero, zero, zero), load(rows.pairs, base * width), pairs, center * width)
+        sums = _add_products(
+            (zero, zero, zero, zero), load(rows.pairs, base * width), pairs, center * width, width
+        )
         for pair in range(1, width):
-            sums = _add_products(
-                sums, load(rows.pairs, base * width + pair * LANES), pairs, center * width + pair
-            )
+            column = load(rows.pairs, base * width + pair * LANES)
+            sums = _add_products(sums, column, pairs, center * width + pair, width)
         a, b, c, d = sums
         e, f = _score(a, steps, centers, center), _score(b, steps, centers, center + 1)
         g, h = _score(c, steps, centers, center + 2), _score(d, steps, centers, center + 3)
@@ -148,13 +149,20 @@ def _greatest(values: np.ndarray) -> np.float32:
 
 
 @lean_kernel
-def _gather(rows: Coded, listed: np.ndarray, panel: Coded) -> None:
-    width = rows.pairs.shape[1]
-    for lane, row in enumerate(listed):
+def _gather(rows: Coded, listed: np.ndarray, panel: Coded, width: int) -> None:
+    for lane in range(np.uint64(len(listed))):
+        row = listed[lane]
         at = np.int64(row) // LANES * LANES * width + np.int64(row) % LANES
         for pair in range(width):
-            panel.pairs.flat[pair * LANES + lane] = rows.pairs.flat[at + pair * LANES]
+            panel.pairs.flat[np.uint64(pair * LANES) + lane] = rows.pairs.flat[np.uint64(at + pair * LANES)]
         panel.step[lane], panel.low[lane], panel.slack[lane] = rows.step[row], rows.low[row], rows.slack[row]
+
+
+@lean_kernel
+def _scatter(listed: np.ndarray, scratch: Scratch, labels: np.ndarray, leads: np.ndarray) -> None:
+    for lane in range(np.uint64(len(listed))):
+        row = listed[lane]
+        labels[row], leads[row] = scratch.found[lane], scratch.ranked[2, lane]
 
 
 @lean_kernel
@@ -174,6 +182,7 @@ def search_narrow(
 ) -> None:  # fmt: skip
     """As `search_panels`, on rows packed in place. `bounds.upper` has the leads, if any are kept."""
     n, bounded, listed = current.shape[1], len(bounds.upper) > 0, scratch.listed
+    width = all_rows.pairs.shape[1]
     for stretch in range(start * LANES, stop * LANES, _STRETCH * LANES):
         end = min(n, stop * LANES, stretch + _STRETCH * LANES)
         for replicate in replicates:
@@ -190,9 +199,17 @@ def search_narrow(
             for place in range(0, count, LANES):
                 panel, base, filled = rows, stretch + place, min(LANES, count - place)
                 if bounded:
-                    _gather(rows, listed[place : place + filled], scratch.panel)
+                    if width == _USUAL_WIDTH:
+                        _gather(rows, listed[place : place + filled], scratch.panel, _USUAL_WIDTH)
+                    else:
+                        _gather(rows, listed[place : place + filled], scratch.panel, width)
                     panel, base = scratch.panel, 0
-                best, second, label = _rank_panel(panel, base, centers, first, scratch.minima)
+                if width == _USUAL_WIDTH:
+                    best, second, label = _rank_panel(
+                        panel, base, centers, first, scratch.minima, _USUAL_WIDTH
+                    )
+                else:
+                    best, second, label = _rank_panel(panel, base, centers, first, scratch.minima, width)
                 best = lanes.add(best, load(panel.slack, base))
                 highest = lanes.add(best, lanes.floats(widest))
                 doubts = lanes.mask_at_most(second, highest)
@@ -204,10 +221,14 @@ def search_narrow(
                 store(scratch.ranked, LANES, second)
                 if bounded:
                     store(scratch.ranked, 2 * LANES, _lead(highest, second, load(panel.low, base)))
-                for lane in range(filled):
+                doubts &= (1 << filled) - 1
+                while doubts:
+                    lane = lanes.first_lane(doubts)
+                    doubts &= doubts - 1
                     own: Any = np.int64(listed[place + lane]) if bounded else base + lane
-                    if doubts >> lane & 1:
-                        _settle(points, own, lane, exact[replicate], slack, widest, scratch)
-                    labels[own] = scratch.found[lane]
-                    if bounded:
-                        bounds.upper[replicate, own] = scratch.ranked[2, lane]
+                    _settle(points, own, lane, exact[replicate], slack, widest, scratch)
+                if bounded:
+                    _scatter(listed[place : place + filled], scratch, labels, bounds.upper[replicate])
+                else:
+                    for lane in range(filled):
+                        labels[base + lane] = scratch.found[lane]
