@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 
 import xclust
 from tests.kmeans.support import assert_nearest, mapped, mixture, stream_in_blocks
-from xclust._kmeans import tree
+from xclust._kmeans import starts, tree
 
 ALONE = {"init": "tree", "n_init": 1, "max_iter": 0, "random_state": 0}
 
@@ -51,6 +51,12 @@ def test_a_leaf_whose_rows_all_go_to_other_branches_moves():
     result = xclust.kmeans(x, 900, **ALONE | {"n_init": 2})
     assert result.sizes.all()
     assert_nearest(x, result.centers, result.labels)
+
+
+def test_a_leaf_whose_only_row_goes_to_a_moved_one_moves_too(monkeypatch):
+    monkeypatch.setattr(starts, "tree_starts", lambda *job: np.array([[[1.0], [60], [-500]]]))
+    result = xclust.kmeans([[0.0], [1], [2], [5], [100]], 3, **ALONE)
+    assert result.centers.tolist() == [[1], [5], [100]]
 
 
 def test_rows_of_no_weight_and_the_source_change_nothing(tmp_path, monkeypatch):

@@ -26,6 +26,7 @@ from xclust._kmeans.sample import sample_of
 _BRANCH_ITERATIONS, _LEAF_ITERATIONS = 10, 8  # more gain less than one flat iteration does
 _ALIKE = 0.85  # branches within this ratio of rows share a batch: nearer 1 is less padding, and more batches
 _ROWS_PER_CENTER = 256  # in a sample: more hardly move a start
+_REFILLS = 4  # one can take another leaf's last rows: each leaves about a twentieth as many empty
 _BATCH_ELEMENTS = 1 << 24  # of rows copied at once
 
 
@@ -105,11 +106,13 @@ def labelled_by_leaves(assigner: Assigner, leaves: Array) -> Run:
     """
     rows, (replicates, k, _) = assigner.rows, leaves.shape
     run = Run(rows, leaves, assigner.blank(replicates, many_passes=True))  # so a second pass can be short
-    every = np.arange(replicates)
-    assigner.assign(leaves, Active(every, leaves), run.labels)
-    sizes = [rows.cluster_totals(run.labels_of(each), run.costs_of(each), k)[0] for each in every.tolist()]
-    empty = np.stack(sizes) == 0
-    if len(lacking := every[empty.any(axis=1)]):
-        Repair(run).refill(lacking, empty[lacking], relabelled=False)
+    lacking, repair = np.arange(replicates), Repair(run)
+    assigner.assign(leaves, Active(lacking, leaves), run.labels)
+    for _ in range(_REFILLS):
+        sizes = [rows.cluster_totals(run.labels_of(r), run.costs_of(r), k)[0] for r in lacking.tolist()]
+        empty = np.stack(sizes) == 0
+        lacking, empty = lacking[empty.any(axis=1)], empty[empty.any(axis=1)]
+        if not len(lacking) or not repair.refill(lacking, empty, relabelled=False).any():
+            break
         assigner.assign(leaves, Active(lacking, leaves), run.labels)
     return run
