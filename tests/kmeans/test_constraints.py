@@ -82,6 +82,7 @@ def test_bounds_and_pins_together(backend, metric):
 @pytest.mark.parametrize("max_iter", [3, 300])
 def test_the_last_pass_is_the_best_where_earlier_ones_only_improve(source, max_iter, tmp_path, monkeypatch):
     monkeypatch.setattr(assigner, "ALWAYS_BEST", 0)
+    monkeypatch.setattr(assigner, "_LEAST_TURN", 1)
     stream_in_blocks(monkeypatch, 800)
     x = given = mixture(600, 4, 5, spread=3)
     x[7] *= 1e6  # sets the unit of cost
@@ -171,6 +172,19 @@ def test_the_estimator_takes_them():
 def test_what_cannot_be_met_is_refused_with_its_numbers(options, message):
     with pytest.raises(ValueError, match=message):
         xclust.kmeans(mixture(10, 2, 2), 3, **options)
+
+
+@pytest.mark.slow
+def test_passes_that_only_improve_get_as_far_as_the_best_ones(data_file, monkeypatch):
+    x = np.load(data_file("banking77_minilm.npz"))["X"][:13_000]
+    options = {"size_min": 260, "size_max": 260, "n_init": 1, "max_iter": 30}
+
+    def inertia():
+        return sum(xclust.kmeans(x, 50, random_state=seed, **options).inertia for seed in range(3))
+
+    improving = inertia()
+    monkeypatch.setattr(assigner, "ALWAYS_BEST", len(x))
+    assert improving < 1.001 * inertia()
 
 
 @pytest.mark.slow

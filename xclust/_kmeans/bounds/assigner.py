@@ -16,7 +16,8 @@ ALWAYS_BEST = 8192  # rows: with no more, every pass finds the best assignment
 _OFFERS, _SAMPLE_OFFERS = 3, 8
 _SAMPLE_STRIDE = 16
 _SAY_PER_MOVE = 12  # rows that have a say in a pass, for each that moved in the last
-_TURNS = 32  # passes, in which every row has a say once
+_MOST_TURNS = 32  # passes, in which every row has a say once
+_LEAST_TURN = 4096  # rows: fewer would save little of a pass, and leave a fit less far along
 
 
 @dataclass
@@ -90,9 +91,10 @@ class Bounded(Assigner):
 
     def _near_boundaries(self, scanner: Scanner, start: Standing, past: _History) -> Standing:
         labels, leads, n = start.labels.copy(), start.leads.copy(), len(self.free)
-        wanted = min(n - 1, max(_SAY_PER_MOVE * past.moved, n // _TURNS))
+        turns = min(_MOST_TURNS, max(2, n // _LEAST_TURN))
+        wanted = min(n - 1, max(_SAY_PER_MOVE * past.moved, n // turns))
         say = leads <= np.partition(leads, wanted)[wanted]
-        say[past.passes % _TURNS :: _TURNS] = True
+        say[past.passes % turns :: turns] = True
         limits = self.limits.less(np.bincount(labels[~say], minlength=len(start.prices)))
         part = Standing(labels[say], start.prices, leads[say])
         labels[say], prices, leads[say] = improve(scanner, self.free[say], part, limits, _OFFERS, prove=False)
