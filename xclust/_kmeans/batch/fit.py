@@ -146,6 +146,6 @@ def _better(rows: Problems, first: _Fit, second: _Fit) -> _Fit:
 
 
 def _sizes(rows: Problems, labels: Array, k: int) -> Array:
-    cells = labels + 1 + rows.all.device[:, None] * (k + 1)  # each problem's first cell takes its padding
+    cells = labels + (rows.all.device[:, None] * (k + 1) + 1)  # each problem's first cell takes its padding
     counts = total_by_index(rows.xp.reshape(cells, (-1,)), rows.count * (k + 1))
     return rows.xp.asarray(rows.xp.reshape(counts, (-1, k + 1))[:, 1:], copy=True)
