@@ -11,6 +11,7 @@ import numpy as np
 
 from xclust._backends import Array, chunks, move_like, to_host
 from xclust._data.segments import Active
+from xclust._kernels.counts.portable import total_by_index
 from xclust._kmeans import seeding
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.batch.iterate import iterate
@@ -109,8 +110,8 @@ def labelled_by_leaves(assigner: Assigner, leaves: Array) -> Run:
     lacking, repair = np.arange(replicates), Repair(run)
     assigner.assign(leaves, Active(lacking, leaves), run.labels)
     for _ in range(_REFILLS):
-        sizes = [rows.cluster_totals(run.labels_of(r), run.costs_of(r), k)[0] for r in lacking.tolist()]
-        empty = np.stack(sizes) == 0
+        sizes = rows.xp.stack([total_by_index(run.labels_of(each), k) for each in lacking.tolist()])
+        empty = to_host(rows.shards.total(sizes)) == 0
         lacking, empty = lacking[empty.any(axis=1)], empty[empty.any(axis=1)]
         if not len(lacking) or not repair.refill(lacking, empty, relabelled=False).any():
             break
