@@ -1,6 +1,7 @@
 """numba's kernels as guests in a process: its limits on threads, its interrupts, and a cache that fails."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -69,6 +70,18 @@ cpu._count.recompile()
     (index,) = tmp_path.rglob("*.nbi")
     index.write_bytes(index.read_bytes()[:40])
     assert python("print(count())", tmp_path) == (["0.5000005"], "")
+
+
+def test_an_upgrade_reaches_the_cached_kernels_that_inline_what_it_changed(tmp_path, monkeypatch):
+    shutil.copytree(xclust.__path__[0], tmp_path / "xclust", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.chdir(tmp_path)
+    folder, head = tmp_path / "xclust/_kernels/counts", "from xclust._kernels.runtime.cache import kernel\n"
+    (folder / "outer.py").write_text(f"{head}from .inner import inner\n@kernel\ndef outer(): return inner()")
+    run = "from xclust._kernels.counts.outer import outer; print(outer(), len(outer.stats.cache_hits))"
+    for value in (1, 22):
+        (folder / "inner.py").write_text(f"{head}@kernel\ndef inner(): return {value}")
+        assert python(run, tmp_path / "cache")[0] == [str(value), "0"]
+    assert python(run, tmp_path / "cache")[0] == ["22", "1"]
 
 
 def test_a_thread_may_outlive_the_main_one(tmp_path):

@@ -19,8 +19,20 @@ _unsaved: list[Exception] = []
 _known: set[str] = set()  # jobs that were found compiled
 
 
+@cache
+def _sources() -> str:
+    """Changes when the source of any kernel does."""
+    files = sorted((str(path), path.stat().st_mtime) for path in Path(__file__).parents[1].glob("*/*.py"))
+    return hashlib.sha256(repr(files).encode()).hexdigest()
+
+
 class _ForgivingCache(FunctionCache):
     """A cache only saves time, so one that is damaged or full must not cost the answer."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # numba looks only at the kernel's own file, and would keep what it once inlined from the others.
+        self._cache_file._source_stamp = self._cache_file._source_stamp, _sources()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -84,8 +96,7 @@ def obstacle() -> str | None:
 @cache
 def _stamp(job: str) -> Path:
     """A file whose name changes with everything that makes numba compile again."""
-    sources = sorted((str(path), path.stat().st_mtime) for path in Path(__file__).parents[1].glob("*/*.py"))
-    key = (sources, numba.__version__, sys.version, llvmlite.binding.get_host_cpu_name())
+    key = (_sources(), numba.__version__, sys.version, llvmlite.binding.get_host_cpu_name())
     return _directory() / f"{job}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.compiled"
 
 
