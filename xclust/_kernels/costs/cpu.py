@@ -10,6 +10,7 @@ from xclust._backends.standard import IN_TURN
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.runtime.cache import exact_kernel, lean_kernel
+from xclust._kernels.runtime.lanes import prefetch
 from xclust._kernels.runtime.threads import run_problems
 
 TIE = 1e-11  # relative: rough distances this close may be in the wrong order, for up to 10**5 columns
@@ -42,6 +43,13 @@ def points_from(points: Points, row: int) -> Points:
 @exact_kernel
 def shift_and_factor(points: Points, row: int) -> tuple[float, float]:
     return points.shift[row] if len(points.shift) else 0.0, points.factor[row] if len(points.factor) else 1.0
+
+
+@exact_kernel
+def fetch_row(points: Points, row: int) -> None:
+    """Start bringing a row into the cache. Asking for what is absent does no harm."""
+    prefetch(points.x, row * points.x.shape[1])
+    prefetch(points.factor, row)
 
 
 @lean_kernel

@@ -7,6 +7,7 @@ from xclust._data.segments import Active
 from xclust._kernels.costs.cpu import Points, points_of
 from xclust._kernels.nearest import cpu_codes, cpu_narrow, cpu_panels
 from xclust._kernels.nearest.cpu_many import BlockSearch
+from xclust._kernels.nearest.cpu_reach import reaches_for
 from xclust._kernels.runtime.cache import mark_compiled
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
 from xclust._kernels.runtime.threads import run_problems, run_ranges
@@ -37,9 +38,13 @@ class _Centers:
 class PanelSearch:
     """Screens by int16 products, and settles the rows inside their error bound in float64."""
 
-    def __init__(self, points: Points, origin: np.ndarray, scale: float, stride: int) -> None:
+    def __init__(
+        self, points: Points, origin: np.ndarray, scale: float, stride: int, centers: np.ndarray
+    ) -> None:
+        """`centers`, those of the first pass, only tell how fine the codes need be."""
         origins, (n, d) = np.atleast_2d(origin), points.x.shape
-        self.points, self.frame, self.stride, self.pairs = points, (origins, scale), stride, (d + 1) // 2
+        self.points, self.stride, self.pairs = points, stride, (d + 1) // 2
+        self.frame = origins, reaches_for(points, origins, centers), scale
         self.rows = cpu_codes.blank_codes(
             len(origins) * _round_up(stride or n, LANES), _round_up(self.pairs, LANES if d >= WIDE else 1)
         )
@@ -101,9 +106,12 @@ class CpuSearch:
 
     def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:
         k = 1 if self.stride else centers.shape[1]  # a batch always goes by panels
+        centers = np.require(centers, requirements=("C", "W"))
         many = goes_by_blocks(k, centers.shape[2])
         if is_new := many not in self.searches:  # there is only ever one working copy
-            self.searches = {many: BlockSearch(*self.job) if many else PanelSearch(*self.job, self.stride)}
-        self.searches[many].assign(np.require(centers, requirements=("C", "W")), active, labels)
+            self.searches = {
+                many: BlockSearch(*self.job) if many else PanelSearch(*self.job, self.stride, centers)
+            }
+        self.searches[many].assign(centers, active, labels)
         if is_new:
             mark_compiled(search_job(self.job[0].x.itemsize == 4, k, centers.shape[2]))

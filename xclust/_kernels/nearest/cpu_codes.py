@@ -1,7 +1,9 @@
 """Rows and centres as int16 or bytes, whose products are exact, and two or four times as fast as float32's.
 
-Each vector v is stored as `step * codes`, with a step of its own that uses the whole range. Its rounding
-error e is measured. For any ratio r, the product of two vectors is then off by at most the sum of their
+Each vector v is stored as `step * codes`, with a step of its own that uses the whole range. Those that are
+within their problem's `reach` all take the step of a vector of that length.
+
+The rounding error e is measured. For any ratio r, a product of two vectors is off by at most the sum of their
 margins (r |v|² + |e|² / r) / 2, which is least when r is the usual |e| / |v|. For by Cauchy and Schwarz the
 error is about |e| |v'| + |v| |e'| at most, and |e| |v'| ≤ (|e|² / r + r |v'|²) / 2; the code's 1% more covers
 |e| |e'|. A sum of two margins is one term for the row and one for the centre, so it costs a score nothing.
@@ -16,7 +18,7 @@ from xclust._kernels.costs.cpu import Points, point_entry, shift_and_factor
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import aligned_zeros
 
-_LENGTH = 32766.0  # of a vector of codes: no entry leaves int16, and no product int32
+LENGTH = 32500.0  # of a vector of codes: entries fit int16, and whole scores the bits of a positive float32
 _FLOAT32_STEPS = 1e-6  # covers the float32 arithmetic from a product to a bound
 _UNDERFLOW = 1e-30
 _BYTE_ERROR = 0.008  # r for bytes: that of normal entries, whose largest is 3.5 times their usual size
@@ -45,11 +47,11 @@ def codes_from(coded: Coded, index: int) -> Coded:
 
 @lean_kernel
 def _encode(
-    vector: np.ndarray, square: float, scale: float, coded: Coded, codes: np.ndarray, index: int
+    vector: np.ndarray, square: float, reach: float, scale: float, coded: Coded, codes: np.ndarray, index: int
 ) -> None:
     """Store a centred `vector` whose squared length is `square`."""
-    length = math.sqrt(square)
-    per_step, error = _LENGTH / length if length > 0 else 0.0, 0.0
+    length = max(math.sqrt(square), reach)
+    per_step, error = LENGTH / length if length > 0 else 0.0, 0.0
     out = codes[index]
     for column in range(len(vector)):
         exact = vector[column] * per_step
@@ -57,17 +59,18 @@ def _encode(
         out[column] = np.int32(rounded)
         error += (exact - rounded) * (exact - rounded)
     usual = math.sqrt(len(vector) / 12)
-    square *= scale * scale
-    margin = square * (0.505 / _LENGTH * (usual + error / usual) + _FLOAT32_STEPS) + _UNDERFLOW
-    coded.step[index] = length * scale / _LENGTH
+    square, length = square * scale * scale, length * scale
+    margin = 0.505 / LENGTH * (square * usual + length * length * error / usual)
+    margin += length * length * _FLOAT32_STEPS + _UNDERFLOW
+    coded.step[index] = length / LENGTH
     coded.low[index] = square / 2 - margin
     coded.slack[index] = 2 * margin
 
 
 @lean_kernel
 def encode_rows(
-    points: Points, origins: np.ndarray, scale: float, coded: Coded, codes: np.ndarray, vector: np.ndarray,
-    start: int, stop: int,
+    points: Points, origins: np.ndarray, reaches: np.ndarray, scale: float, coded: Coded, codes: np.ndarray,
+    vector: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
     """`codes` is `coded.pairs` seen as int16, and `vector` is scratch.
 
@@ -82,7 +85,7 @@ def encode_rows(
             for column in range(len(vector)):
                 vector[column] = point_entry(values[column], shift, factor) - origin[column]
                 square += vector[column] * vector[column]
-            _encode(vector, square, scale, coded, codes, row + problem * (room - length))
+            _encode(vector, square, reaches[problem], scale, coded, codes, row + problem * (room - length))
 
 
 @lean_kernel
@@ -122,6 +125,7 @@ def encode_centers(
     centers: np.ndarray,
     last: np.ndarray,
     origins: np.ndarray,
+    reaches: np.ndarray,
     scale: float,
     coded: Coded,
     codes: np.ndarray,
@@ -134,7 +138,7 @@ def encode_centers(
     `drift` (2, replicates, padded k) has upper bounds on the latest move and on all moves together.
     """
     for replicate in replicates:
-        origin = origins[replicate % len(origins)]
+        origin, reach = origins[replicate % len(origins)], reaches[replicate % len(origins)]
         for cluster in range(centers.shape[1]):
             center = centers[replicate, cluster]
             if len(last):
@@ -153,4 +157,4 @@ def encode_centers(
             for column in range(len(vector)):
                 vector[column] = center[column] - origin[column]
                 square += vector[column] * vector[column]
-            _encode(vector, square, scale, coded, codes, replicate * drift.shape[2] + cluster)
+            _encode(vector, square, reach, scale, coded, codes, replicate * drift.shape[2] + cluster)

@@ -37,11 +37,12 @@ def encoded(points: Points, origin: np.ndarray, scale: float, in_bytes: bool, ro
     """The codes of rows; or, given `room` for them and their padding, of centres, whose bytes are signed."""
     n, d = points.x.shape
     coded = blank_codes(room or n, -(-d // (4 if in_bytes else 2)))
-    frame = points, origin if in_bytes else origin[None], scale, coded
     if in_bytes:
-        encode = partial(cpu_codes.encode_bytes, *frame, coded.pairs.view(np.uint8), 0 if room else 128)
+        codes, offset = coded.pairs.view(np.uint8), 0 if room else 128
+        encode = partial(cpu_codes.encode_bytes, points, origin, scale, coded, codes, offset)
     else:
-        encode = partial(cpu_codes.encode_rows, *frame, coded.pairs.view(np.int16))
+        frame = origin[None], np.zeros(1), scale
+        encode = partial(cpu_codes.encode_rows, points, *frame, coded, coded.pairs.view(np.int16))
     run_ranges(lambda start, stop: encode(np.empty(d), start, stop), n, n * (2 * d + 60))
     return coded
 

@@ -46,9 +46,9 @@ def features(context: Any) -> list[str]:
     return list(context.codegen().magic_tuple()[2].split(","))
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+def _call(builder: Any, name: str, result: Any, *values: Any, **options: Any) -> Any:
     signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values, **options)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
@@ -121,6 +121,16 @@ ints = _operation(INTS(types.int32), broadcast)
 to_floats = _operation(
     FLOATS(INTS), lambda builder, a: builder.sitofp(a, ir.VectorType(ir.FloatType(), LANES))
 )
+bits_as_floats = _operation(
+    FLOATS(INTS), lambda builder, a: builder.bitcast(a, ir.VectorType(ir.FloatType(), LANES))
+)
+bits_as_ints = _operation(INTS(FLOATS), lambda builder, a: builder.bitcast(a, ir.VectorType(_I32, LANES)))
+negate_pairs = _operation(
+    INTS(INTS),
+    lambda builder, a: builder.bitcast(
+        builder.neg(builder.bitcast(a, ir.VectorType(_I16, 2 * LANES))), a.type
+    ),
+)
 add = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: builder.fadd(a, b))
 add_ints = _operation(INTS(INTS, INTS), lambda builder, a, b: builder.add(a, b))
 subtract = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: builder.fsub(a, b))
@@ -136,6 +146,11 @@ multiply_add_doubles = _operation(
 square_root = _operation(FLOATS(FLOATS), lambda builder, a: _call(builder, "llvm.sqrt.v16f32", a.type, a))
 minimum = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: _where_less(builder, a, b, a, b))
 maximum = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: _where_less(builder, b, a, a, b))
+# Not for NaN. LLVM keeps this one instruction, where it may turn `minimum` into a blend or a masked store.
+lesser = _operation(
+    FLOATS(FLOATS, FLOATS),
+    lambda builder, a, b: _call(builder, "llvm.minnum.v16f32", a.type, a, b, fastmath=("nnan", "nsz")),
+)
 floats_where_less = _operation(FLOATS(FLOATS, FLOATS, FLOATS, FLOATS), _where_less)
 ints_where_less = _operation(INTS(FLOATS, FLOATS, INTS, INTS), _where_less)
 total = _operation(

@@ -11,6 +11,7 @@ from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs.cpu import (
     Points,
+    fetch_row,
     ordered_sum_of,
     point_entry,
     points_from,
@@ -71,7 +72,7 @@ def _list_moved(
         changed = lanes.mask_different(lanes.load(new, base), lanes.load(old, base))
         while changed:
             moved[count] = base + lanes.first_lane(changed)
-            lanes.prefetch(points.x, moved[count] * points.x.shape[1])
+            fetch_row(points, moved[count])
             changed &= changed - 1
             count += 1
     for row in range(whole, stop):
