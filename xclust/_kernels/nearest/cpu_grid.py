@@ -29,6 +29,7 @@ USUAL_WIDTH = 4  # pairs, as in a product quantiser: the panel then stays in reg
 # Codes of length L give scores from -L² / 2 to 3 L² / 2. Plus this, those are the bits of normal floats.
 _OFFSET = 2**23 + 2**29
 _INFINITE_BITS = 0x7F800000
+_MOST_FILES = 32  # a mask has a bit for each
 _LEAST_STEP = 1e-12  # its square is still far above the margin that codes have for underflow
 
 
@@ -39,7 +40,7 @@ class Grid(NamedTuple):
 
 
 def new_grid(padded_k: int) -> Grid:
-    files = 4 * max(1, round(math.sqrt(padded_k) / 4))
+    files = min(_MOST_FILES, 4 * max(1, round(math.sqrt(padded_k) / 4)))
     minima = lanes.aligned_zeros((files + -(-padded_k // files), LANES), np.float32)
     return Grid(minima[files:], minima[:files], np.full(padded_k, _INFINITE_BITS, np.int32))
 

@@ -57,15 +57,16 @@ def _settle(
     if second <= limit:
         fetch_row(points, row)
         lines, files = scratch.grid.lines, scratch.grid.files
-        winner, least = np.int64(-1), np.inf
+        winner, least, near_files = np.int64(-1), np.inf, 0
+        for file in range(len(files)):
+            near_files |= (files[file, lane] <= limit) << file
         for line in range(len(lines)):
             if lines[line, lane] <= limit:
                 first = line * len(files)
-                for file in range(min(len(files), len(exact) - first)):
-                    if files[file, lane] <= limit:
-                        winner, least = nearer_of(
-                            points, row, exact, first + file, winner, least, scratch.row
-                        )
+                left = near_files & ((1 << min(len(files), len(exact) - first)) - 1)
+                while left:
+                    cluster, left = first + lanes.first_lane(left), left & (left - 1)
+                    winner, least = nearer_of(points, row, exact, cluster, winner, least, scratch.row)
         scratch.found[lane] = winner
 
 
