@@ -7,6 +7,7 @@ import numpy as np
 
 from xclust._kernels.costs.cpu import Points, nearer_of, rough_distance
 from xclust._kernels.nearest.cpu_codes import Coded
+from xclust._kernels.nearest.cpu_scores import compete, score_of
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros, load, repeat, store
@@ -78,12 +79,9 @@ def score_block(targets: Targets, scratch: BlockScratch) -> None:
                 products = lanes.add_ints(
                     load(scratch.products, vector * ROWS + panel), repeat(targets.bias, target)
                 )
-                scaled = lanes.multiply(lanes.to_floats(products), repeat(coded.step, target))
-                score = lanes.multiply_add(scaled, steps, repeat(coded.low, target))
+                score = score_of(products, steps, coded, target)
                 store(scratch.scores, target * ROWS + panel, score)
-                place = lanes.ints_where_less(score, best, lanes.ints(target), place)
-                second = lanes.minimum(second, lanes.maximum(best, score))
-                best = lanes.minimum(best, score)
+                best, second, place = compete(score, target, (best, second, place))
             store(floats, ROWS + panel, best)
             store(floats, 2 * ROWS + panel, second)
             store(scratch.places, panel, place)

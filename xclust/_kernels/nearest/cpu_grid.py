@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._kernels.nearest.cpu_codes import Coded
+from xclust._kernels.nearest.cpu_scores import compete, score_of
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import (
     LANES,
     add_pair_products,
     bits_as_floats,
-    lesser,
     load,
+    minimum,
     repeat,
     store,
 )
@@ -74,14 +75,8 @@ def _products(rows: Coded, base: int, centers: Coded, center: int, sums: Any) ->
 
 @lean_kernel
 def _enter(score: Any, files: np.ndarray, file: int) -> Any:
-    store(files, file * LANES, lesser(score, load(files, file * LANES)))
+    store(files, file * LANES, minimum(score, load(files, file * LANES)))
     return score
-
-
-@lean_kernel
-def _scaled_score(products: Any, steps: Any, centers: Coded, center: int) -> Any:
-    scaled = lanes.multiply(lanes.to_floats(products), repeat(centers.step, center))
-    return lanes.multiply_add(scaled, steps, repeat(centers.low, center))
 
 
 @lean_kernel
@@ -93,20 +88,9 @@ def _four_scores(rows: Coded, base: int, centers: Coded, biases: np.ndarray, at:
     zero, steps = lanes.ints(0), load(rows.step, base)
     a, b, c, d = _products(rows, base, centers, at, (zero, zero, zero, zero))
     return (
-        _scaled_score(a, steps, centers, at), _scaled_score(b, steps, centers, at + 1),
-        _scaled_score(c, steps, centers, at + 2), _scaled_score(d, steps, centers, at + 3),
+        score_of(a, steps, centers, at), score_of(b, steps, centers, at + 1),
+        score_of(c, steps, centers, at + 2), score_of(d, steps, centers, at + 3),
     )  # fmt: skip
-
-
-@lean_kernel
-def _compete(score: Any, place: int, standing: Any) -> Any:
-    """The lanes' best score, runner-up and best place, after one more."""
-    best, second, label = standing
-    return (
-        lesser(best, score),
-        lesser(second, lanes.maximum(best, score)),
-        lanes.ints_where_less(score, best, lanes.ints(place), label),
-    )
 
 
 @lean_kernel
@@ -115,12 +99,12 @@ def _score_any(rows: Coded, base: int, centers: Coded, grid: Grid, whole: bool) 
     least, standing, line, file = far, (far, far, lanes.ints(0)), 0, 0
     for center in range(0, len(grid.biases), 4):
         a, b, c, d = _four_scores(rows, base, centers, grid.biases, center, whole)
-        a = lesser(_enter(a, files, file), _enter(b, files, file + 1))
-        c = lesser(_enter(c, files, file + 2), _enter(d, files, file + 3))
-        least, file = lesser(lesser(a, c), least), file + 4
+        a = minimum(_enter(a, files, file), _enter(b, files, file + 1))
+        c = minimum(_enter(c, files, file + 2), _enter(d, files, file + 3))
+        least, file = minimum(minimum(a, c), least), file + 4
         if file == len(files) or center + 4 == len(grid.biases):
             store(grid.lines, line * LANES, least)
-            standing = _compete(least, line * len(files), standing)
+            standing = compete(least, line * len(files), standing)
             least, line, file = far, line + 1, 0
     return standing
 
@@ -147,7 +131,7 @@ def _score_usual(rows: Coded, base: int, centers: Coded, grid: Grid) -> Any:
         least, first = lanes.floats(np.inf), line * len(files)
         for file in range(min(len(files), len(biases) - first)):
             score = _usual_score(columns, centers.pairs, biases, first + file)
-            least = lesser(_enter(score, files, file), least)
+            least = minimum(_enter(score, files, file), least)
         store(grid.lines, line * LANES, least)
     return _best_of(grid.lines, len(files))
 
@@ -156,7 +140,7 @@ def _score_usual(rows: Coded, base: int, centers: Coded, grid: Grid) -> Any:
 def _best_of(minima: np.ndarray, spacing: int) -> Any:
     standing = load(minima, 0), lanes.floats(np.inf), lanes.ints(0)
     for place in range(1, len(minima)):
-        standing = _compete(load(minima, place * LANES), place * spacing, standing)
+        standing = compete(load(minima, place * LANES), place * spacing, standing)
     return standing
 
 
@@ -184,7 +168,7 @@ def rank_panel(rows: Coded, base: int, centers: Coded, common: np.float32, grid:
         best, second, first = _score_any(rows, base, centers, grid, whole)
     _, other, file = _best_of(grid.files, 1)
     unit = common * common if whole else np.float32(0)
-    return _scaled(best, unit), _scaled(lesser(second, other), unit), lanes.add_ints(first, file), unit
+    return _scaled(best, unit), _scaled(minimum(second, other), unit), lanes.add_ints(first, file), unit
 
 
 @lean_kernel

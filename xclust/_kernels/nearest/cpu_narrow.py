@@ -81,9 +81,8 @@ def _list_open(
         leads[row] = leads[row] * np.float32(1 - 1e-6) - worn * np.float32(1 + 1e-6)
     # Apart, and from masks: a CPU may hold back each load until it knows where earlier stores go.
     for base in range(start, stop, LANES):
-        spent = lanes.mask_at_most(load(leads, base), lanes.floats(0.0)) & (
-            (1 << min(LANES, stop - base)) - 1
-        )
+        spent = lanes.mask_at_most(load(leads, base), lanes.floats(0.0))
+        spent &= (1 << min(LANES, stop - base)) - 1
         for lane in range(LANES):
             listed[np.uint64(count)] = base + lane
             count += spent >> lane & 1

@@ -12,6 +12,7 @@ import numpy as np
 
 from xclust._kernels.costs.cpu import Points, nearer_of, points_from, rough_distance
 from xclust._kernels.nearest.cpu_codes import Coded, codes_from
+from xclust._kernels.nearest.cpu_scores import compete, score_of
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.cache import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, add_pair_products, load, repeat, store
@@ -95,8 +96,7 @@ def _score_all(
 def _store_scores(
     products: int, steps: float, centers: Coded, center: int, scores: np.ndarray, cluster: int
 ) -> None:
-    scaled = lanes.multiply(lanes.to_floats(products), repeat(centers.step, center))
-    store(scores, cluster * LANES, lanes.multiply_add(scaled, steps, repeat(centers.low, center)))
+    store(scores, cluster * LANES, score_of(products, steps, centers, center))
 
 
 @lean_kernel
@@ -214,10 +214,8 @@ def _rank(live: int, row_slack: float, centers: Coded, first: int, scratch: Scra
     for position in range(live):
         cluster = scratch.live[position]
         score = load(scratch.scores, cluster * LANES)
-        label = lanes.ints_where_less(score, best, lanes.ints(cluster), label)
         slack = lanes.floats_where_less(score, best, repeat(centers.slack, first + cluster), slack)
-        second = lanes.minimum(second, lanes.maximum(best, score))
-        best = lanes.minimum(best, score)
+        best, second, label = compete(score, cluster, (best, second, label))
     store(scratch.best, 0, best)
     store(scratch.label, 0, label)
     return lanes.mask_at_most(second, lanes.add(best, lanes.add(row_slack, slack)))

@@ -144,10 +144,9 @@ multiply_add_doubles = _operation(
     lambda builder, a, b, c: _call(builder, "llvm.fmuladd.v16f64", a.type, a, b, c),
 )
 square_root = _operation(FLOATS(FLOATS), lambda builder, a: _call(builder, "llvm.sqrt.v16f32", a.type, a))
-minimum = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: _where_less(builder, a, b, a, b))
 maximum = _operation(FLOATS(FLOATS, FLOATS), lambda builder, a, b: _where_less(builder, b, a, a, b))
-# Not for NaN. LLVM keeps this one instruction, where it may turn `minimum` into a blend or a masked store.
-lesser = _operation(
+# Not for NaN. LLVM keeps this one instruction, where it may turn a select into a blend or a masked store.
+minimum = _operation(
     FLOATS(FLOATS, FLOATS),
     lambda builder, a, b: _call(builder, "llvm.minnum.v16f32", a.type, a, b, fastmath=("nnan", "nsz")),
 )
