@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from xclust._backends import backend_of, cityblock_distances, put, sum_by_label, to_host
+from tests.rehearsal import gpus
+from xclust._backends import backend_of, cityblock_distances, pick, put, sum_by_label, to_host
 
 pytestmark = pytest.mark.usefixtures("computes_itself")
 
@@ -35,6 +36,27 @@ def test_sums_of_chosen_rows_with_factors(backend, entries, count):
     values, labels, rows, factors = map(backend.asarray, (values, labels, rows, factors))
     found = backend_of(values).sum_entries(values, labels, count, rows, factors)
     np.testing.assert_allclose(backend.to_numpy(found), expected, atol=1e-13, rtol=0)
+
+
+def test_a_gpu_scatters_sums_without_a_product_or_a_wait(backend):
+    if not backend.rehearsed:
+        pytest.skip("only a rehearsal counts")
+    values, places = backend.asarray(np.arange(12.0).reshape(4, 3)), backend.asarray(np.arange(4))
+    labels, factors = backend.asarray([7, 0, 7, 0]), backend.asarray([1.0, 1, -1, 1])
+    with gpus.logged() as log:
+        found = backend_of(values).sum_entries(values, labels, 8, places, factors)
+    assert backend.to_numpy(found)[[0, 7]].tolist() == [[12, 14, 16], [-6, -6, -6]]
+    assert backend_of(values).scatters_floats
+    assert (log.total("launch"), log.total("product"), log.total("wait")) == (4, 0, 0)
+
+
+def test_taking_rows_is_one_launch(backend):
+    if not backend.rehearsed:
+        pytest.skip("only a rehearsal counts")
+    values, rows = backend.asarray([5, 6, 7]), backend.asarray([2, 0, 2])
+    with gpus.logged() as log:
+        found = pick(values, rows)
+    assert (backend.to_numpy(found).tolist(), log.total("launch")) == ([7, 5, 7], 1)
 
 
 def test_sums_keep_what_float32_would_drop(backend):

@@ -18,6 +18,8 @@ _side_stream = cache(lambda index: cupy.cuda.Stream(non_blocking=True))
 
 
 class CuPy(Indexing):
+    scatters_floats = True
+
     def accept(self, value: Any) -> Array:
         # bfloat16 is an add-on type, which many functions lack.
         return self.row_major(value, np.float32) if value.dtype.kind == "V" else value
@@ -78,6 +80,13 @@ class CuPy(Indexing):
     def product_roundoff(self, array: Array) -> float:
         full = (_linalg.COMPUTE_TYPE_DEFAULT, _linalg.COMPUTE_TYPE_PEDANTIC, _linalg.COMPUTE_TYPE_FP32)
         return 0.0 if _linalg.get_compute_type(np.float32) in full else 2.0**-8.9  # TF32, as for torch
+
+    def sum_entries(self, values: Array, labels: Array, count: int, rows: Array, factors: Array) -> Array:
+        """Threads add in any order, so only sums of whole numbers are repeatable."""
+        sums = cupy.zeros((count, values.shape[1]))
+        for tile in self.tiles(labels.shape[0], values.shape[1], values):
+            cupy.add.at(sums, labels[tile], values[rows[tile]] * factors[tile, None])
+        return sums
 
     # It has 64-bit atomics only for unsigned integers.
 

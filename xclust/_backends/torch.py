@@ -86,6 +86,9 @@ class Torch(Indexing):
         # more.
         return {"ieee": 0.0, "none": 0.0, "tf32": 2.0**-8.9}.get(setting, 2.0**-5.9)
 
+    def take(self, array: Array, rows: Array, axis: int = 0) -> Array:
+        return array.index_select(axis, rows)  # the standard's `take` spends three launches on negative rows
+
     def add_at(self, totals: Array, index: Array, amounts: Array | None) -> None:
         totals.index_add_(0, index, totals.new_ones(1).expand(index.shape) if amounts is None else amounts)
 
@@ -105,6 +108,13 @@ class Torch(Indexing):
         return torch.column_stack(
             [torch.segment_reduce(p[order], "sum", offsets=offsets, unsafe=True) for p in parts]
         )
+
+    def sum_entries(self, values: Array, labels: Array, count: int, rows: Array, factors: Array) -> Array:
+        """A GPU's threads add in any order, so only sums of whole numbers are repeatable."""
+        sums = values.new_zeros((count, values.shape[1]))
+        for tile in self.tiles(labels.shape[0], values.shape[1], values):
+            sums.index_add_(0, labels[tile], self.take(values, rows[tile]).mul_(factors[tile, None]))
+        return sums
 
     def exact_sqrt(self, array: Array) -> Array:
         return torch.from_numpy(np.sqrt(array.numpy())) if array.is_cpu else array.sqrt()  # MKL's is not
