@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends import Array, backend_of, is_sparse, namespace, tiles
-from xclust._backends.frames import as_numbers, column_names, holds_vectors, named_columns
-from xclust._backends.lazy import LazyMatrix, in_memory
+from xclust._backends import Array, backend_of, is_sparse, namespace, on_host, tiles
+from xclust._backends.columns import by_name, columns_of
+from xclust._backends.frames import as_numbers, holds_vectors
+from xclust._backends.lazy import LazyMatrix, in_memory, place_of
 from xclust._backends.parts import Parts, Stored, is_read_by_slices, is_stored
 from xclust._backends.sparse import SparseRows, canonical, dense_like
+from xclust._memory import memory_bytes
 
 RowName = Callable[[int], str]  # how a message refers to a row
 FLUSHING_MATTERS = 1e-30  # beside anything larger, a subnormal is lost in float32's own rounding
+_ANY_GPU = 1 << 39  # bytes: more than one has
 
 
 def check_numbers(value: Any, name: str) -> Array:
     """`value` as a dense array of real numbers, in a dtype that its library can compute with."""
     if is_sparse(value):
         raise TypeError(f"{name} is sparse; pass a dense array")
-    if "numpy.ma" in type(value).__module__ and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values; drop or fill them")
     try:
         array = as_numbers(value)
         array = backend_of(array).computable(array)
@@ -89,7 +90,9 @@ def _is_list_of_parts(value: Any) -> bool:
 def check_parts(values: Sequence[Any], names: Sequence[str], name: str = "x") -> Array:
     """The rows of all `values` as one matrix. Messages call each by its entry in `names`."""
     kept: list[Any] = []
-    parts, columns = {}, column_names(values[0])
+    parts = {}
+    named = ((columns, own) for columns, own in zip(map(columns_of, values), names, strict=True) if columns)
+    columns, owner = next(named, (None, ""))
     for index, (value, own) in enumerate(zip(values, names, strict=True)):
         accept = partial(check_numbers, name=f"{own} of {name}")
         if is_sparse(value):
@@ -97,7 +100,7 @@ def check_parts(values: Sequence[Any], names: Sequence[str], name: str = "x") ->
         elif is_read_by_slices(value):
             part = Stored(value, accept, kept)
         else:
-            part = accept(named_columns(value, columns, f"{own} of {name}", names[0]))
+            part = accept(by_name(value, columns, f"{own} of {name}", owner))
         if part.ndim != 2 and tuple(part.shape) != (0,):
             raise ValueError(f"{own} of {name} has shape {tuple(part.shape)}; every part must be 2-D")
         if part.ndim == 2:
@@ -135,6 +138,16 @@ def check_not_flushed(matrix: Array, largest: float, name: str = "x") -> None:
         raise ValueError(
             f"{name} has float32 values below 1.2e-38, which CuPy reads as zero, and none above "
             f"{FLUSHING_MATTERS:g}; scale it up before it becomes a CuPy array"
+        )
+
+
+def check_room(size: int, x: Array, cause: str, purpose: str, mend: str, device: Any = None) -> None:
+    """Refuse a job on `x` that needs `size` bytes, if the memory where it runs cannot hold them."""
+    memory = max(memory_bytes(), _ANY_GPU * (device is not None or not on_host(place_of(x))))
+    if size > memory:
+        raise ValueError(
+            f"{cause} needs {size / 1e9:,.1f} GB for {purpose}, "
+            f"and the limit is the memory, {memory / 1e9:,.1f} GB; {mend}"
         )
 
 

@@ -50,7 +50,82 @@ def test_the_estimator_refuses_another_order(frame):
         model.predict(frame(b=X[:, 1], a=X[:, 0]))
 
 
-def test_columns_without_text_names_go_by_position():
+OTHER_NAMES = {
+    "years": [2020, 2021],
+    "places": [0, 1],
+    "mixed": ["a", 7.0],
+    "dates": pd.to_datetime(["2020-01-01", "2021-01-01"]),
+    "levels": pd.MultiIndex.from_tuples([("a", 1), ("a", 2)]),
+}
+
+
+@pytest.mark.parametrize("names", OTHER_NAMES.values(), ids=OTHER_NAMES)
+def test_names_that_are_not_text_are_matched_too(names, tmp_path):
+    rows = pd.DataFrame(X, columns=names)
+    flipped = rows.iloc[:, ::-1]
+    result = xclust.kmeans(rows, 2, init=flipped.iloc[[0, 2]])
+    result.save(tmp_path / "model")
+    series = [(rows, flipped)[row % 2].iloc[row] for row in range(5)]
+    models = [
+        result,
+        xclust.KMeansResult.load(tmp_path / "model"),
+        pickle.loads(pickle.dumps(result)),
+        xclust.KMeansResult.from_centers(rows.iloc[[0, 2]]),
+        xclust.kmeans(series, **FIT),
+        xclust.KMeans(**FIT).partial_fit(rows).partial_fit(flipped),
+    ]
+    for model in models:
+        assert model.predict(flipped).tolist() == model.predict(series).tolist() == LABELS
+    assert xclust.kmeans([X, rows, flipped], **FIT).labels.tolist() == 3 * LABELS
+    batch = xclust.kmeans_batch([rows, flipped], 2, init=2 * [rows.iloc[[0, 2]]])
+    assert batch.labels.tolist() == batch.predict([flipped, rows]).tolist() == [LABELS, LABELS]
+
+
+def test_names_that_only_overlap_are_refused():
+    result = xclust.kmeans(pd.DataFrame(X, columns=[2020, 2021]), **FIT)
+    assert result.predict(pd.DataFrame(X[:, ::-1], columns=["2021", "2020"])).tolist() == LABELS
+    assert result.predict(pd.DataFrame(X)).tolist() == LABELS
+    with pytest.raises(ValueError, match="lacks columns of the fit: '2020'"):
+        result.predict(pd.DataFrame(X, columns=[2021, 2022]))
+
+
+def test_windows_of_one_series_go_by_position():
+    series = pd.Series([0.0, 1, 2, 3])
+    assert xclust.kmeans([series[:3], series[1:]], 1).centers.tolist() == [[0.5, 1.5, 2.5]]
+
+
+@pytest.mark.parametrize("name", [None, "id"])
+def test_the_index_that_arrow_keeps_is_no_feature(name):
+    pa = pytest.importorskip("pyarrow")
+    table = pa.table(pd.DataFrame(X, columns=["a", "b"], index=pd.Index([900, 5, 70, 1, 3], name=name)))
+    assert table.num_columns == 3
+    for x in (table, table.to_batches()):
+        result = xclust.kmeans(x, **FIT)
+        assert (result.feature_names, result.predict(table).tolist()) == (("a", "b"), LABELS)
+
+
+@pytest.mark.parametrize("unit", ["datetime64[ns]", "datetime64[D]", "timedelta64[ns]"])
+def test_times_are_not_clustered_as_ticks(frame, unit):
+    times = np.arange(5).astype(unit)
+    rows = frame(a=X[:, 0], when=times)
+    for x in (rows, [rows, rows], [[1.5, time] for time in times]):
+        with pytest.raises(TypeError, match=r"x must .*numbers"):
+            xclust.kmeans(x, 2)
+
+
+def test_masked_values_are_refused_in_any_container():
+    masked = np.ma.masked_equal(X, 2)
+    for x in (masked, list(masked), [X[0], masked[4]], [X, masked], pd.Series(list(masked))):
+        with pytest.raises(ValueError, match="masked values"):
+            xclust.kmeans(x, 2)
+    with pytest.raises(ValueError, match="masked values"):
+        xclust.kmeans_batch([list(masked)], 2)
+    with pytest.raises(ValueError, match="masked labels"):
+        xclust.evaluate(list(masked), X)
+    assert xclust.kmeans(list(np.ma.masked_equal(X, -1)), **FIT).labels.tolist() == LABELS
+
+
+def test_columns_of_one_name_go_by_position():
     assert xclust.kmeans(pd.DataFrame(X), **FIT).feature_names is None
     result = xclust.kmeans(pd.DataFrame(X, columns=["a", "a"]), **FIT)
     assert result.predict(pd.DataFrame(X, columns=["a", "a"])).tolist() == LABELS

@@ -113,21 +113,28 @@ def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
-def test_a_standardized_model_takes_raw_rows_when_asked(tmp_path):
+def test_saving_a_loaded_model_keeps_what_the_command_wrote(tmp_path):
+    extras = {"columns": {"names": None, "positions": [3, 1], "width": 4, "array": "x"}}
+    xclust.KMeansResult.load(rewritten(tmp_path / "m.npz", {"extras": extras})).save(tmp_path / "again")
+    assert storage.read_model(tmp_path / "again")[1] == {
+        "columns": {"positions": [3, 1], "width": 4, "array": "x"}
+    }
+
+
+def test_a_standardized_model_takes_raw_rows(tmp_path):
     scaling = {"mean": [100, 0], "scale": [10, 0.5]}
     path = rewritten(
         tmp_path / "m.npz", {"extras": {"columns": {"names": ["a", "b"]}, "standardize": scaling}}
     )
     raw, labels = X * np.float32([10, 0.5]) + np.float32([100, 0]), [0, 0, 1, 1, 1]
-    xclust.KMeansResult.load(path, standardize=True).save(tmp_path / "again.npz")
+    xclust.KMeansResult.load(path).save(tmp_path / "again.npz")
     for each in (path, tmp_path / "again.npz"):
-        model = xclust.KMeansResult.load(each, standardize=True)
+        model = xclust.KMeansResult.load(each)
         assert model.predict(pd.DataFrame({"b": raw[:, 1], "a": raw[:, 0]})).tolist() == labels
         assert model.search(raw)[0][:, 0].tolist() == [1, 1, 2, 2, 0]
     with pytest.raises(ValueError, match="x has 1 columns, but the centres have 2"):
         model.predict(raw[:, :1])
     assert xclust.KMeansResult.load(path, standardize=False).predict(X).tolist() == labels
-    with pytest.warns(UserWarning, match="pass standardize=True for raw rows"):
-        assert xclust.KMeansResult.load(path).predict(X).tolist() == labels
+    assert xclust.KMeansResult.load(path, standardize=True).predict(raw).tolist() == labels
     with pytest.raises(TypeError, match="standardize must be True or False"):
         xclust.KMeansResult.load(path, standardize="no")

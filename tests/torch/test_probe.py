@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 import xclust
@@ -43,17 +44,26 @@ def test_ignored_rows_take_no_cluster():
     assert probe.compute()["accuracy"] == 1
 
 
-def test_too_few_rows_warn_and_are_scored():
-    probe = KMeansProbe(5, ignore_index=9, init=torch.eye(5)[:, :3])
-    probe.update(torch.eye(3), [9, 9, 9])
-    with pytest.warns(UserWarning, match="has 0 rows, fewer than n_clusters=5, so its scores are 0"):
-        nothing = probe.compute()
-    probe.update(torch.eye(3), [0, 0, 1])
-    with pytest.warns(UserWarning, match="has 3 rows, fewer than n_clusters=5") as caught:
-        found = probe.compute()
-    assert [warning.filename for warning in caught] == [__file__]
-    assert (found["accuracy"], found["purity"]) == (2 / 3, 1)
-    assert nothing == dict.fromkeys(found, 0)
+def test_too_few_rows_have_no_scores():
+    probe = KMeansProbe(5, ignore_index=9)
+    for count, target in ((0, [9, 9, 9]), (3, [0, 0, 1])):
+        probe.update(torch.eye(3), target)
+        with pytest.warns(UserWarning, match=f"has {count} rows, fewer than n_clusters=5") as caught:
+            found = probe.compute()
+        assert [warning.filename for warning in caught] == [__file__]
+        assert found["purity"].isnan()
+        assert all(score.isnan() for score in found.values())
+
+
+@pytest.mark.parametrize("names", [["a", "b"], [2020, 2021]])
+def test_frames_are_matched_by_name_until_a_reset(names):
+    frame, probe = pd.DataFrame([[1.0, 9], [9, 1]], columns=names), KMeansProbe(2, random_state=0)
+    probe.update(frame, [0, 1])
+    probe.update(frame[names[::-1]], [0, 1])
+    assert probe.compute()["accuracy"] == 1
+    probe.reset()
+    probe.update(frame.set_axis(["c", "d"], axis=1), [0, 1])
+    assert probe.compute()["accuracy"] == 1
 
 
 def test_bad_input():

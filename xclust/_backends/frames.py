@@ -1,5 +1,6 @@
-"""pandas, polars and Arrow frames: the names of their columns, and columns of vectors."""
+"""Frames, columns of vectors and lists of rows, as arrays of numbers."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -7,45 +8,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, as_array, backend_of, guest, move_like, namespace
-
-
-def column_names(value: Any) -> tuple[str, ...] | None:
-    """Those of a frame, if all are text."""
-    names = getattr(value, "columns", ())
-    names = tuple(value.column_names if hasattr(type(value), "column_names") else names)
-    return tuple(map(str, names)) if names and all(isinstance(name, str) for name in names) else None
-
-
-def named_columns(value: Any, wanted: Sequence[str] | None, name: str, owner: str) -> Any:
-    """The `wanted` columns of a frame, which are those of `owner`. Without names, columns go by position."""
-    if wanted is None or (names := column_names(value)) is None or names == tuple(wanted):
-        return value
-    counts = Counter(names)
-    if missing := [each for each in wanted if each not in counts]:
-        more = f" and {len(missing) - 5} more" * (len(missing) > 5)
-        raise ValueError(
-            f"{name} lacks columns of {owner}: {', '.join(map(repr, missing[:5]))}{more}; "
-            "add or rename them, or pass an array to match columns by position"
-        )
-    if repeated := [each for each, count in Counter(wanted).items() if count * counts[each] > 1]:
-        raise ValueError(
-            f"{name} cannot be matched to {owner} by name, since several columns are called {repeated[0]!r}; "
-            "rename them, or pass an array to match columns by position"
-        )
-    return value.select(list(wanted)) if hasattr(type(value), "column_names") else value[list(wanted)]
-
-
-def feature_names(value: Any, width: int) -> tuple[str, ...] | None:
-    """Those of a frame of `width` features, or of the first of a list of them. A vector's have none."""
-    names = column_names(value[0] if isinstance(value, list | tuple) and value else value)
-    return names if names and (len(names) > 1 or width == 1) else None
-
-
-def named_features(value: Any, wanted: Sequence[str] | None, name: str, owner: str) -> Any:
-    """`named_columns` of a frame, or of each of a list of parts."""
-    if wanted and isinstance(value, list | tuple) and value and len(getattr(value[0], "shape", ())) == 2:
-        return [named_columns(part, wanted, f"part {i} of {name}", owner) for i, part in enumerate(value)]
-    return named_columns(value, wanted, name, owner)
+from xclust._backends.columns import by_name, columns_of, raw_names, without_index
 
 
 def _is_vector(cell: Any) -> bool:
@@ -57,10 +20,51 @@ def holds_vectors(value: Any) -> bool:
     return hasattr(value, "to_numpy") and any(map(_is_vector, np.asarray(value)))
 
 
+def has_masked(value: Any) -> bool:
+    """Whether `value`, or an array in a list, has masked values. `numpy.asarray` would uncover them."""
+    if (masked := sys.modules.get("numpy.ma")) is None:
+        return False
+    if not isinstance(value, list | tuple):
+        return isinstance(value, masked.MaskedArray) and masked.is_masked(value)
+    # A masked scalar becomes NaN, so the numbers in lists of lists need not be visited.
+    first = value[0] if value else None
+    nested = isinstance(first, list | tuple) and len(first) > 0 and _is_vector(first[0])
+    kinds = set(map(type, value))
+    return (nested or any(issubclass(kind, masked.MaskedArray) for kind in kinds)) and any(
+        map(has_masked, value)
+    )
+
+
+def _is_temporal(dtype: Any) -> bool:
+    """Whether a polars dtype holds dates, times or durations."""
+    inner = [field.dtype for field in getattr(dtype, "fields", ())]
+    inner += [dtype.inner] if hasattr(dtype, "inner") else []
+    return dtype.is_temporal() or any(map(_is_temporal, inner))
+
+
+def _check_nothing_hidden(value: Any) -> None:
+    """Raise for what would pass for numbers once it is in an array."""
+    if has_masked(value):
+        raise ValueError("it has masked values; drop or fill them")
+    if isinstance(value, list | tuple):
+        for frame in value if value and raw_names(value[0]) else ():
+            _check_nothing_hidden(frame)
+    elif type(value).__module__.partition(".")[0] == "polars":  # which would give their ticks
+        for name, dtype in (value.schema if raw_names(value) else {value.name: value.dtype}).items():
+            if _is_temporal(dtype):
+                raise TypeError(f"column {name!r} holds {dtype}; leave it out, or convert it to numbers")
+
+
 def as_numbers(value: Any) -> Array:
     """`as_array`, where a list or a column of vectors is their rows, in the library of the first."""
+    if type(value) is np.ndarray and value.dtype != object:
+        return as_array(value)
+    _check_nothing_hidden(value)
+    value = without_index(value)
+    if isinstance(value, list | tuple) and value and raw_names(value[0]):
+        value = list(map(without_index, value))
     is_list = isinstance(value, list | tuple) and len(value) > 0
-    if is_list and _is_vector(value[0]) and backend_of(value[0]) is not backend_of(value):
+    if is_list and _is_vector(value[0]) and _needs_stacking(value):
         return _stacked(value)
     try:
         array = as_array(value)
@@ -70,12 +74,21 @@ def as_numbers(value: Any) -> Array:
         raise
     if not isinstance(array, np.ndarray) or array.dtype != object or array.ndim not in (1, 2):
         return array
-    if array.ndim == 1 or array.shape[1] == 1:
-        return _stacked(array.ravel().tolist()) if any(map(_is_vector, array.flat)) else array
+    if (array.ndim == 1 or array.shape[1] == 1) and any(map(_is_vector, array.flat)):
+        return _stacked(array.ravel().tolist())
+    if {np.datetime64, np.timedelta64} & set(map(type, array.flat)):  # which convert to their ticks
+        raise TypeError("it holds dates or durations; leave them out, or convert them to numbers")
+    if array.ndim == 1:
+        return array
     if array.size and (vectors := [column for column, cell in enumerate(array[0]) if _is_vector(cell)]):
-        column = (column_names(value) or range(array.shape[1]))[vectors[0]]
+        column = (raw_names(value) or range(array.shape[1]))[vectors[0]]
         raise ValueError(f"column {column!r} holds vectors; pass that column alone")
     return array
+
+
+def _needs_stacking(vectors: Sequence[Any]) -> bool:
+    """Whether NumPy would lose their library, or their names."""
+    return backend_of(vectors[0]) is not backend_of(vectors) or hasattr(type(vectors[0]), "iloc")
 
 
 def _check_lengths(vectors: Sequence[Any]) -> None:
@@ -93,6 +106,8 @@ def _check_lengths(vectors: Sequence[Any]) -> None:
 
 def _stacked(vectors: Sequence[Any]) -> Array:
     _check_lengths(vectors)
+    _check_nothing_hidden(vectors)
+    vectors = by_name(vectors, columns_of(vectors), "the list", "row 0")
     first = as_array(vectors[0])
     if backend_of(vectors[0]) is backend_of(np.empty(0)):
         return as_array(vectors)

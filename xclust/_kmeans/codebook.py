@@ -15,7 +15,6 @@ from xclust._backends import (
     namespace,
     on_host,
     ordered_sum,
-    pick,
     tile_size,
     to_float64,
     to_host,
@@ -155,19 +154,6 @@ class Codebook(NamedTuple):
                         self._distances(costs, rows.d), distances.dtype
                     )
             return deliver(distances, x)
-
-    def exemplars(self, x: Array, n: int) -> Array:
-        with self.open(x) as (assigner, centers):
-            rows = assigner.rows
-            xp, run = rows.xp, assigner.nearest(centers)
-            labels, by_cost = run.labels_of(), xp.argsort(run.costs_of(), stable=True)
-            order = pick(by_cost, xp.argsort(pick(labels, by_cost), stable=True))
-            edges = xp.searchsorted(
-                pick(labels, order), xp.arange(centers.shape[0] + 1, device=centers.device)
-            )
-            slots = edges[:-1, None] + xp.arange(n, device=centers.device)
-            found = pick(order, xp.reshape(xp.clip(slots, max=rows.n - 1), (-1,)))
-            return deliver(xp.where(slots < edges[1:, None], xp.reshape(found, slots.shape), -1), x)
 
 
 def fields_from_centers(centers: Any, metric: str) -> dict[str, Any]:

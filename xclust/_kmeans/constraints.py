@@ -45,7 +45,7 @@ class Constraints:
                 f"pinned is {self.pins[row]:.0f} in row {row}, but n_clusters={k}; "
                 f"give each row a cluster from 0 to {k - 1}, or -1 to leave it free"
             )
-        if self.bounds:
+        if self.bounds and k <= self.n:  # the fit refuses more clusters than rows
             self._check_sizes(k)
 
     def _check_sizes(self, k: int) -> None:

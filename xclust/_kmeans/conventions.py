@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from xclust._backends import Array, as_array, restored, to_host
-from xclust._backends.frames import feature_names
+from xclust._backends.columns import Columns, by_name, columns_of, feature_columns, text_names
 from xclust._checks import check_choice, check_matrix
 
 _UNCHANGED = "$UNCHANGED$"  # as in `sklearn.utils.metadata_routing`
@@ -19,10 +19,6 @@ class NotFittedError(ValueError, AttributeError):
     """Stands in for scikit-learn's error of this name, where that is not loaded."""
 
 
-def _column_names(data: Any, width: int) -> np.ndarray | None:
-    return None if (names := feature_names(data, width)) is None else np.array(names, dtype=object)
-
-
 class Conventions:
     """Parameters, feature names, routing and outputs, for a class whose `__init__` only stores keywords."""
 
@@ -30,6 +26,7 @@ class Conventions:
     feature_names_in_: np.ndarray
     cluster_centers_: Array
     _metadata_request: Any
+    _other_names: tuple[str, ...] | None = None  # of the columns of the fit, if they were not all text
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, by name."""
@@ -102,17 +99,30 @@ class Conventions:
             error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
             raise error(f"This {type(self).__name__} is not fitted yet; call fit first")
 
-    def _remember_columns(self, data: Any, width: int) -> None:
+    def _remember_columns(self, columns: Columns | None, width: int) -> None:
         self.n_features_in_ = width
         vars(self).pop("feature_names_in_", None)
-        if (names := _column_names(data, width)) is not None:
-            self.feature_names_in_ = names
+        vars(self).pop("_other_names", None)
+        if columns and columns.are_text:
+            self.feature_names_in_ = np.array(columns.names, dtype=object)
+        elif columns:
+            self._other_names = columns.names
+
+    def _fitted_columns(self, width: int) -> Columns | None:
+        if hasattr(self, "feature_names_in_"):
+            return Columns(tuple(self.feature_names_in_))
+        if self._other_names:
+            return Columns(self._other_names, are_text=False)
+        return feature_columns(self.cluster_centers_, width)  # which may have been set by hand
 
     def _check_columns(self, data: Any) -> Array:
-        """`data` as a matrix, once its columns are found to be those of the fit."""
+        """`data` as a matrix in the columns of the fit.
+
+        Text names must be in the fit's order, as in scikit-learn. It ignores other names, which are matched.
+        """
         self._require_fitted()
         own, width = type(self).__name__, as_array(self.cluster_centers_).shape[1]
-        names, fitted = _column_names(data, width), getattr(self, "feature_names_in_", None)
+        names, fitted = text_names(columns_of(data)), getattr(self, "feature_names_in_", None)
         if names is None and fitted is not None:
             warnings.warn(
                 f"X does not have valid feature names, but {own} was fitted with some", stacklevel=3
@@ -120,8 +130,9 @@ class Conventions:
         elif names is not None and fitted is not None and list(names) != list(fitted):
             raise ValueError(
                 f"The feature names should match those that were passed during fit, in order: X has "
-                f"{names}, and the fit had {fitted}; pass X[estimator.feature_names_in_]"
+                f"{list(names)}, and the fit had {list(fitted)}; pass X[estimator.feature_names_in_]"
             )
+        data = by_name(data, self._fitted_columns(width), "X", "the fit")
         x = check_matrix(data, "X")
         if x.shape[1] != width:
             raise ValueError(f"X has {x.shape[1]} features, but {own} is expecting {width} features as input")

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from xclust._backends import Array, guest, move_like, restored, sum_by_label, to_float64, to_host
-from xclust._backends.frames import feature_names, named_features
+from xclust._backends.columns import Columns, by_name, feature_columns
 from xclust._backends.generators import generator_from
 from xclust._backends.lazy import in_memory
 from xclust._backends.sparse import SparseRows
@@ -15,7 +15,7 @@ from xclust._kmeans.conventions import Conventions
 from xclust._kmeans.distances import distance_named
 from xclust._kmeans.fit import kmeans
 from xclust._kmeans.online import Tally, absorb
-from xclust._kmeans.options import check_weights
+from xclust._kmeans.options import check_starts, check_weights
 from xclust._kmeans.result import KMeansResult
 
 
@@ -112,9 +112,9 @@ class KMeans(Conventions):
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
         )
 
-    def _run(self, x: Array, names: tuple[str, ...] | None, weights: Array, pinned: Any) -> KMeansResult:
+    def _run(self, x: Array, columns: Columns | None, weights: Array, pinned: Any) -> KMeansResult:
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
-        init, n_init, seed = named_features(self.init, names, "init", "X"), self.n_init, self.random_state
+        init, n_init, seed = by_name(self.init, columns, "init", "X"), self.n_init, self.random_state
         if isinstance(n_init, str):
             check_choice(n_init, "n_init, unless it is an integer,", ("auto",))
             n_init = 10 if callable(init) or (isinstance(init, str) and init == "random") else 1
@@ -149,8 +149,9 @@ class KMeans(Conventions):
         """Cluster the rows of `X`. `pinned` is as in `kmeans`, and `y` is ignored."""
         x = check_matrix(X, "X")
         weights = _weights(sample_weight, x)
-        result = self._run(x, feature_names(X, x.shape[1]), weights, pinned)
-        self._remember_columns(X, x.shape[1])
+        columns = feature_columns(X, x.shape[1])
+        result = self._run(x, columns, weights, pinned)
+        self._remember_columns(columns, x.shape[1])
         self.cluster_centers_, self.labels_ = restored(result.centers, X), restored(result.labels, X)
         self.inertia_, self.n_iter_, self._metric = result.inertia, result.n_iter, result.metric
         with guest(x):
@@ -164,8 +165,9 @@ class KMeans(Conventions):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Move each centre to the mean of all the rows that have joined it, those of this batch included.
 
-        The first batch is fitted in full, so it should be a fair sample. After `fit`, batches add to that
-        fit. `cluster_centers_` may be set before the first batch, and edited or reordered between batches.
+        The first batch is fitted in full, so it should be a fair sample. If it has fewer rows than clusters,
+        they join the centres of an array `init`. After `fit`, batches add to that fit.
+        `cluster_centers_` may be set before the first batch, and edited or reordered between batches.
         "cityblock" is refused, since a median cannot be kept up from batches. `y` is ignored.
 
         Examples
@@ -186,25 +188,39 @@ class KMeans(Conventions):
             )
         if self.__sklearn_is_fitted__():  # perhaps by hand
             x, codebook = self._check_columns(X), self._codebook
+            columns = self._fitted_columns(x.shape[1])
             if (distance.name, self.n_clusters) != (codebook.metric, codebook.shape_for(x)[0]):
                 raise ValueError(
                     "metric or n_clusters has changed since the last batch, or does not fit "
                     "cluster_centers_; call fit to start anew"
                 )
             tally = getattr(self, "_tally", None) or Tally.of(self.cluster_centers_)
-            n_iter = getattr(self, "n_iter_", 0) + 1
+            starts, n_iter = self.cluster_centers_, getattr(self, "n_iter_", 0) + 1
         else:
-            x = check_matrix(X, "X")
-            tally = Tally.of(self.fit(X, None, sample_weight).cluster_centers_)
-            n_iter = self.n_iter_
+            x, columns = check_matrix(X, "X"), None
+            starts, n_iter = self._first_centers(X, x, sample_weight)
+            tally = Tally.of(starts)
         weights = _weights(sample_weight, x)
-        centers, self._tally = absorb(x, weights, self.cluster_centers_, tally, distance.name, self.device)
+        centers, self._tally = absorb(x, weights, starts, tally, distance.name, self.device)
         labels, self.inertia_ = Codebook(centers, distance.name).score(x, weights, self.device)
         self.cluster_centers_, self.labels_, self.n_iter_ = restored(centers, X), restored(labels, X), n_iter
         if not hasattr(self, "n_features_in_"):
-            self._remember_columns(X, x.shape[1])
+            self._remember_columns(columns or feature_columns(X, x.shape[1]), x.shape[1])
         self._metric = distance.name
         return self
+
+    def _first_centers(self, X: Any, x: Array, sample_weight: Any) -> tuple[Array, int]:
+        """The centres that the first batch joins, and the iterations to count for it."""
+        weights, k = _weights(sample_weight, x), check_count(self.n_clusters, "n_clusters")
+        counted = x.shape[0] if weights is None else np.count_nonzero(to_host(weights))
+        if counted >= k or isinstance(self.init, str) or callable(self.init):
+            return self.fit(X, None, sample_weight).cluster_centers_, self.n_iter_
+        # Too few rows for a fit, but the caller has given the starts.
+        init = by_name(self.init, feature_columns(X, x.shape[1]), "init", "X")
+        starts = check_starts(init, x.shape[1])
+        if starts.shape[1] != k:
+            raise ValueError(f"init has {starts.shape[1]} centres, but n_clusters is {k}; make them agree")
+        return KMeansResult.from_centers(starts[0, ...], metric=self.metric).centers, 1
 
     @property
     def _codebook(self) -> Codebook:

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends import Array, on_host, restored
-from xclust._backends.frames import feature_names, named_features
-from xclust._backends.lazy import place_of
-from xclust._checks import check_count, check_matrix
+from xclust._backends import Array, restored, to_host
+from xclust._backends.columns import by_name, check_same_columns, feature_columns
+from xclust._checks import check_count, check_matrix, check_room
 from xclust._data.segments import Active
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.delivery import center_dtype, deliver
@@ -19,14 +18,11 @@ from xclust._kmeans.observers import observer
 from xclust._kmeans.options import Options, check_options
 from xclust._kmeans.refine import refine_centers
 from xclust._kmeans.result import KMeansResult, KMeansState
-from xclust._kmeans.rows import open_rows
+from xclust._kmeans.rows import Rows, open_rows
 from xclust._kmeans.sample import sample_of
 from xclust._kmeans.starts import Streams, choose_starts
 from xclust._kmeans.tree import labelled_by_leaves
-from xclust._memory import memory_bytes
 from xclust._shards import Shards
-
-_ANY_GPU = 1 << 39  # bytes: more than one has
 
 
 def kmeans(
@@ -137,10 +133,8 @@ def fit_each(
     with shards.together():
         x = check_matrix(x, allow_no_rows=process_group is not None)
         ks = [check_count(k, "n_clusters") for k in ks]
-        names = feature_names(given, x.shape[1])
-        options = check_options(
-            x, **keywords | {"init": named_features(keywords["init"], names, "init", "x")}
-        )
+        columns = feature_columns(given, x.shape[1])
+        options = check_options(x, **keywords | {"init": by_name(keywords["init"], columns, "init", "x")})
         options.check_against(ks, shards)
         _check_room(x, options, max(ks), device)
         if callback := options.callback:
@@ -151,8 +145,7 @@ def fit_each(
         "the precision of x": center_dtype(x),
     }
     shards.require_same(shape | options.agreed_across_ranks())
-    if len(set(shards.gather(names)) - {None}) > 1:
-        raise ValueError("the columns of x have other names, or another order, on some ranks; pass the same")
+    check_same_columns(shards.gather(columns), "x")
     effort = sum(options.effort(k, x.shape[1]) for k in ks) * options.share_of_work(x.shape[0], shards)
     centers = options.replicates, max(ks)
     job = {"effort": effort, "centers": centers, "weights": options.weights, "kernels": options.kernels}
@@ -176,18 +169,26 @@ def fit_each(
             warnings.warn(
                 f"{empty} of the {result.centers.shape[0]} clusters are empty: {cause}", stacklevel=3
             )
-    return [restored(replace(result, feature_names=names), given) for result, _ in results]
+    return [restored(result._with_columns(columns), given) for result, _ in results]
 
 
 def _check_room(x: Array, options: Options, k: int, device: Any) -> None:
-    """Refuse replicates whose labels and centres alone are beyond the memory."""
+    """Refuse a fit whose labels and centres alone are beyond the memory."""
     n, d = min(x.shape[0], options.train_size or x.shape[0]), x.shape[1]
-    memory = max(memory_bytes(), _ANY_GPU * (device is not None or not on_host(place_of(x))))
-    if options.replicates > 1 and (size := options.replicates * (4 * n + 8 * min(k, n) * d)) > memory:
-        raise ValueError(
-            f"n_init={options.replicates} needs {size / 1e9:,.1f} GB for its labels and centres, "
-            f"and the limit is the memory, {memory / 1e9:,.1f} GB; ask for fewer replicates"
-        )
+    centers = 8 * min(k, n) * d
+    # A replicate's sums, and the centres that are returned, are each as large as its centres.
+    cause = f"n_clusters={k} with the {d:,} columns of x"
+    check_room(3 * centers, x, cause, "its centres", "ask for fewer clusters, or pass fewer columns", device)
+    if options.replicates > 1:
+        size, cause = options.replicates * (4 * n + centers), f"n_init={options.replicates}"
+        check_room(size, x, cause, "its labels and centres", "ask for fewer replicates", device)
+
+
+def _constrained_extras(rows: Rows, costs: Array, options: Options) -> dict[str, Any] | None:
+    """Where labels need not be the nearest centres, `exemplars` must know this rank's rows again."""
+    if rows.pins is None and not options.constraints.bounds:
+        return None
+    return {"unweighted_inertia": float(to_host(costs).sum()) * rows.distance.unit(rows.d)}
 
 
 def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options) -> tuple[KMeansResult, int]:
@@ -235,5 +236,6 @@ def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options
         cluster_inertia=deliver(cluster_costs * whole.rows.inertia_unit, x, "float64"),
         replicate_inertia=deliver(inertias, x, "float64"),
         replicate_centers=deliver(run.centers, x, center_dtype(x), spare=True),
+        _extras=_constrained_extras(whole.rows, costs, options),
     )
     return result, k - int(np.count_nonzero(sizes))

@@ -127,7 +127,7 @@ def check_options(
             check_count(n_init, "n_init"),
         )
     else:
-        init = _check_starts(init, x.shape[1])
+        init = check_starts(init, x.shape[1])
         replicates = init.shape[0]
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of one argument or None, not {callback!r}")
@@ -165,7 +165,8 @@ def check_tol(tol: Any) -> float:
     return float(tol)
 
 
-def _check_starts(init: Any, d: int) -> Array:
+def check_starts(init: Any, d: int) -> Array:
+    """An array `init` as (replicates, k, d) centres."""
     if init is None or callable(init):
         raise TypeError(f"init must be 'k-means++', 'random', 'tree' or an array of centres, not {init!r}")
     starts = check_dense(init, "init")

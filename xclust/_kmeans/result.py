@@ -1,18 +1,18 @@
 """What `kmeans` returns, and what its callback sees."""
 
 import os
-import warnings
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 import numpy as np
 
 from xclust._backends import Array, restored
-from xclust._backends.frames import feature_names, named_features
+from xclust._backends.columns import Columns, by_name, feature_columns
 from xclust._checks import check_count, check_matrix
 from xclust._data.standardized import Standardized
 from xclust._kmeans import storage
 from xclust._kmeans.codebook import Codebook, fields_from_centers
+from xclust._kmeans.exemplars import Labelling, exemplars
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class KMeansResult:
     Attributes
     ----------
     labels : int64 array of shape (n,)
-        Each row's nearest centre.
+        Each row's nearest centre, unless pins or bounds on size say otherwise.
     centers : array of shape (k, d)
         float64 for float64 data and integers wider than 16 bits, else float32. Of length 1 under cosine and
         correlation.
@@ -61,7 +61,8 @@ class KMeansResult:
     replicate_inertia : float64 array of shape (replicates,)
     replicate_centers : array of shape (replicates, k, d)
     feature_names : tuple of str or None
-        After a fit on a frame whose columns have text names. The methods then take a frame's columns by name.
+        After a fit on a frame whose columns have text names. The methods take a frame's columns by name,
+        also if those are numbers, dates or tuples.
     """
 
     labels: Array
@@ -75,6 +76,8 @@ class KMeansResult:
     replicate_inertia: Array
     replicate_centers: Array
     feature_names: tuple[str, ...] | None = None
+    # The model file's `extras`, apart from those that other fields hold. It is never changed in place.
+    _extras: dict[str, Any] | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return (
@@ -100,16 +103,30 @@ class KMeansResult:
         array([1])
         """
         values = fields_from_centers(centers, metric)
-        names = feature_names(centers, values["centers"].shape[1])
-        return restored(cls(**values, feature_names=names), centers)
+        columns = feature_columns(centers, values["centers"].shape[1])
+        return restored(cls(**values)._with_columns(columns), centers)
+
+    def _with_columns(self, columns: Columns | None) -> Self:
+        if columns is None or columns.are_text:
+            return replace(self, feature_names=columns and columns.names)
+        return replace(self, _extras=(self._extras or {}) | {"other_names": list(columns.names)})
+
+    @property
+    def _columns(self) -> Columns | None:
+        if self.feature_names:
+            return Columns(tuple(self.feature_names))
+        names = (self._extras or {}).get("other_names")
+        return Columns(tuple(names), are_text=False) if names else None
 
     def _rows(self, x: Any) -> Array:
         """The caller's `x` as a matrix in the columns and units of the centres."""
-        return check_matrix(named_features(x, self.feature_names, "x", "the fit"))
+        return check_matrix(by_name(x, self._columns, "x", "the fit"))
 
-    def _extras(self) -> dict[str, Any]:
-        """What a model file needs for `_rows`."""
-        return {"columns": {"names": self.feature_names}} if self.feature_names else {}
+    def _all_extras(self) -> dict[str, Any]:
+        extras = dict(self._extras or {})
+        if self.feature_names:
+            extras["columns"] = extras.get("columns", {}) | {"names": self.feature_names}
+        return extras
 
     def predict(self, x: Any, *, device: Any = None) -> Array:
         """Label each row of `x` with its nearest centre.
@@ -172,7 +189,8 @@ class KMeansResult:
     def exemplars(self, x: Any, n: int) -> Array:
         """The (k, n) indices of each cluster's rows in `x` that are nearest its centre, nearest first.
 
-        A cluster with fewer than `n` rows is padded with -1.
+        The rows of the fit are in the clusters that `labels` gives them, under pins and bounds too. Other
+        rows go to their nearest centres. A cluster with fewer than `n` rows is padded with -1.
 
         Examples
         --------
@@ -182,13 +200,14 @@ class KMeansResult:
         array([[ 1,  2],
                [ 3, -1]])
         """
-        found = Codebook(self.centers, self.metric).exemplars(self._rows(x), check_count(n, "n"))
+        fitted = Labelling(self.labels, (self._extras or {}).get("unweighted_inertia", self.inertia))
+        found = exemplars(Codebook(self.centers, self.metric), self._rows(x), check_count(n, "n"), fitted)
         return restored(found, x)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to one file, atomically and without pickle. It loads on any backend."""
         storage.write_model(
-            path, {each.name: getattr(self, each.name) for each in fields(self)}, self._extras()
+            path, {each.name: getattr(self, each.name) for each in fields(self)}, self._all_extras()
         )
 
     @classmethod
@@ -199,24 +218,19 @@ class KMeansResult:
         ----------
         path : str or path
         standardize : bool, optional
-            For a model from `xclust fit --standardize`. With True, the methods take raw rows. With False they
-            take standardised ones, as they do after a warning if it is left out. Either way, centres and
-            distances are in standardised units.
+            For a model from `xclust fit --standardize`. Its methods take raw rows, as the command does. With
+            False they take rows that you have standardised. Either way, centres and distances are in
+            standardised units.
         """
         if not isinstance(standardize, bool | np.bool_ | None):
             raise TypeError(f"standardize must be True or False, not {standardize!r}")
         values, extras = storage.read_model(path)
-        names, scaling = extras.get("columns", {}).get("names"), extras.get("standardize")
+        names, scaling = extras.get("columns", {}).pop("names", None), extras.pop("standardize", None)
         values["feature_names"] = names and tuple(names)
-        if scaling and standardize:
+        values["_extras"] = {key: value for key, value in extras.items() if value != {}} or None
+        if scaling and (standardize is None or standardize):
             mean, scale = (np.array(scaling[name], np.float64) for name in ("mean", "scale"))
             return _Standardizing(**values, _mean=mean, _scale=scale)
-        if scaling and standardize is None:
-            warnings.warn(
-                f"{path} was fitted on standardised columns, so raw rows would get wrong labels; pass "
-                "standardize=True for raw rows, or standardize=False for rows that you have standardised",
-                stacklevel=2,
-            )
         return cls(**values)
 
 
@@ -232,6 +246,6 @@ class _Standardizing(KMeansResult):
         Codebook(self.centers, self.metric).shape_for(rows)
         return Standardized(rows, self._mean, self._scale)
 
-    def _extras(self) -> dict[str, Any]:
+    def _all_extras(self) -> dict[str, Any]:
         scaling = {"mean": self._mean.tolist(), "scale": self._scale.tolist()}
-        return super()._extras() | {"standardize": scaling}
+        return super()._all_extras() | {"standardize": scaling}

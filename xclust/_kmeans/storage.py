@@ -115,6 +115,8 @@ def _check_extras(extras: dict[str, Any], d: int) -> None:
     names, positions, width = map(columns.get, ("names", "positions", "width"))
     valid = {
         "columns.names": names is None or holds(names, str),
+        "other_names": "other_names" not in extras or holds(extras["other_names"], str),
+        "unweighted_inertia": type(extras.get("unweighted_inertia", 0)) in (int, float),
         "columns.width": width is None or type(width) is int,
         "columns.positions": positions is None
         or (holds(positions, int) and type(width) is int and 0 <= min(positions) <= max(positions) < width),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xclust._backends.columns import check_same_columns, columns_of
 from xclust._shards import Shards
 from xclust.metrics._external.contingency import EXTERNAL, check_keys, external_scores
 from xclust.metrics._indices.internal import INTERNAL, Indices
@@ -90,6 +91,8 @@ def evaluate(
             "the width of x": width,
         }
     )
+    if sharded:
+        check_same_columns(shards.gather(partition and columns_of(x)), "x")
     found: dict[str, float] = {}
     if table is not None:
         if sharded:

@@ -1,6 +1,7 @@
 """k-means on an epoch's embeddings, scored against their classes."""
 
 import inspect
+import math
 import warnings
 from functools import reduce
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from xclust._backends import guest, move_like
+from xclust._backends.columns import Columns, by_name, check_same_columns, feature_columns
 from xclust._backends.lazy import in_memory
 from xclust._checks import check_count, check_matrix
 from xclust._kmeans.fit import kmeans
@@ -28,7 +30,7 @@ class KMeansProbe(ExactMetric):
     Parameters
     ----------
     n_clusters : int
-        With fewer rows than this, `compute` warns and gives each distinct row its own cluster.
+        With fewer rows than this, `compute` warns and every score is NaN.
     ignore_index : int, optional
         The rows whose target is this are neither clustered nor scored.
     **kmeans_options
@@ -47,6 +49,7 @@ class KMeansProbe(ExactMetric):
     embeddings: Any
     targets: Any
     ignore_index: Any = None  # a probe pickled by the first release has none
+    _columns: Columns | None = None  # of the first frame among the batches
 
     def __init__(self, n_clusters: int, *, ignore_index: Any = None, **kmeans_options: Any) -> None:
         super().__init__(process_group=kmeans_options.pop("process_group", None))
@@ -61,16 +64,16 @@ class KMeansProbe(ExactMetric):
 
     def update(self, embeddings: Any, target: Any) -> None:
         """Keep a copy of a batch: `embeddings` of shape (n, d), and the class of each row."""
-        rows, target = (
-            in_memory(check_matrix(embeddings, "embeddings", allow_no_rows=True)),
-            integer_labels(target, "target"),
-        )
+        embeddings = by_name(embeddings, self._columns, "embeddings", "the first batch")
+        rows = in_memory(check_matrix(embeddings, "embeddings", allow_no_rows=True))
+        target = integer_labels(target, "target")
         check_same_rows((rows.shape[0],), tuple(target.shape), "the first axis of embeddings", "target")
         if self.embeddings and rows.shape[1] != self.embeddings[0].shape[1]:
             raise ValueError(
                 f"embeddings has {rows.shape[1]} columns, but earlier batches had "
                 f"{self.embeddings[0].shape[1]}; call reset() before changing the width"
             )
+        self._columns = self._columns or feature_columns(embeddings, rows.shape[1])
         if not isinstance(rows, Tensor):
             rows = move_like(rows, torch.empty(0, device=self.device))
         self.embeddings.append(rows.clone(memory_format=torch.contiguous_format))
@@ -79,6 +82,11 @@ class KMeansProbe(ExactMetric):
     def forward(self, embeddings: Any, target: Any) -> None:
         """The same as `update`: one batch is not clustered by itself."""
         self.update(embeddings, target)
+
+    def reset(self) -> None:
+        """Forget the batches, and the names of their columns."""
+        super().reset()
+        self._columns = None
 
     def _shards(self) -> Shards:
         return Shards(self.process_group or torch.distributed.group.WORLD)
@@ -97,6 +105,7 @@ class KMeansProbe(ExactMetric):
                         f"embeddings has {widths} columns on different ranks; pass one width on all"
                     )
                 )
+            check_same_columns(self._shards().gather(self._columns), "embeddings")
             dtype = reduce(torch.promote_types, sorted((dtype for _, dtype in kinds), key=str))
             # The batches say where to cluster: a metric is often left on the CPU.
             device = self.embeddings[-1].device if self.embeddings else self.device
@@ -128,18 +137,17 @@ class KMeansProbe(ExactMetric):
             kept = classes != self.ignore_index
             rows, classes = rows[kept], classes[kept]
         if len(rows) >= self.n_clusters:
-            return evaluate(classes, kmeans(rows, self.n_clusters, **self.kmeans_options).labels)
+            options = dict(self.kmeans_options)
+            if "init" in options:
+                options["init"] = by_name(options["init"], self._columns, "init", "embeddings")
+            return evaluate(classes, kmeans(rows, self.n_clusters, **options).labels)
         # A few batches, as in Lightning's sanity check, must not end a training run.
-        outcome = "each distinct row is its own cluster" if len(rows) else "its scores are 0"
         warnings.warn(
-            f"KMeansProbe has {len(rows)} rows, fewer than n_clusters={self.n_clusters}, so {outcome}",
+            f"KMeansProbe has {len(rows)} rows, fewer than n_clusters={self.n_clusters}, "
+            "so its scores are NaN",
             stacklevel=4,
         )
-        if not len(rows):
-            return dict.fromkeys(EXTERNAL, 0.0)
-        # The other options, such as starts and sizes, were chosen for more clusters.
-        metric = self.kmeans_options.get("metric", "euclidean")
-        return evaluate(classes, kmeans(rows, len(rows), metric=metric, n_init=1, random_state=0).labels)
+        return dict.fromkeys(EXTERNAL, math.nan)
 
 
 def _join(batches: list[Tensor], device: torch.device) -> Tensor:

@@ -1,5 +1,6 @@
 """External scores over a stream of batches."""
 
+import math
 import warnings
 from typing import Any
 
@@ -100,13 +101,13 @@ class ClusteringScores(ExactMetric):
         return table_of_cells(*self._joined_cells().T).trimmed(self.ignore_index)
 
     def compute(self) -> Any:
-        """The scores of all the rows seen. Without any, they are 0, with a warning."""
+        """The scores of all the rows seen. Without any, they are NaN, with a warning."""
         table = self._table()
         if table.n:
             found = self._as_tensors(external_scores(table, self.score_names))
         else:  # one wholly ignored batch must not end a training run
-            warnings.warn("ClusteringScores has no rows to score, so its scores are 0", stacklevel=3)
-            found = self._as_tensors(dict.fromkeys(self.score_names, 0.0))
+            warnings.warn("ClusteringScores has no rows to score, so its scores are NaN", stacklevel=3)
+            found = self._as_tensors(dict.fromkeys(self.score_names, math.nan))
         return found[self.score_names[0]] if self._returns_one else found
 
     def forward(self, preds: Any, target: Any) -> Any:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._backends import Array, move_like, restored, to_host
+from xclust._backends.columns import columns_of
 from xclust._backends.generators import check_random_state, generator_from
 from xclust._checks import check_count, check_numbers
 from xclust._kernels.counts.portable import total_by_index
 from xclust._kmeans.batch import checks
 from xclust._kmeans.batch.iterate import iterate
 from xclust._kmeans.batch.problems import Problems, open_problems
-from xclust._kmeans.batch.result import KMeansBatch, public_labels
+from xclust._kmeans.batch.result import KMeansBatch, each_by_name, public_labels
 from xclust._kmeans.batch.starts import plus_plus_starts, random_starts
 from xclust._kmeans.batch.survey import BatchAssigner
 from xclust._kmeans.delivery import center_dtype, deliver
@@ -75,7 +76,8 @@ def kmeans_batch(
     given, k = check_numbers(x, "x"), check_count(n_clusters, "n_clusters")
     rows, real = checks.check_batch(given, mask)
     weights, units = checks.check_batch_weights(sample_weight, given, real)
-    init = checks.check_batch_init(init, (len(real), k, rows.shape[2]))
+    columns = tuple(map(columns_of, x)) if isinstance(x, list | tuple) and columns_of(x) else None
+    init = checks.check_batch_init(each_by_name(init, columns, "init", "x"), (len(real), k, rows.shape[2]))
     n_init = check_count(n_init, "n_init") if isinstance(init, str) else 1
     distance, random_state = checks.check_batch_metric(metric), check_random_state(random_state)
     max_iter, tol = check_count(max_iter, "max_iter", least=0), check_tol(tol)
@@ -103,6 +105,7 @@ def kmeans_batch(
             n_iter=deliver(best.n_iter, like),
             converged=deliver(best.converged, like),
             metric=distance.name,
+            _columns=columns,
         )
     if len(lacking):  # the text never varies, so that Python shows it once in a training run
         warnings.warn(

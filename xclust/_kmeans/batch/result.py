@@ -1,11 +1,12 @@
 """What `kmeans_batch` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from xclust._backends import Array, as_array, move_like, restored, to_float64
+from xclust._backends.columns import Columns, by_name
 from xclust._checks import check_numbers
 from xclust._kmeans.batch.checks import check_batch
 from xclust._kmeans.batch.problems import Problems, open_problems
@@ -40,6 +41,7 @@ class KMeansBatch:
     n_iter: Array
     converged: Array
     metric: str
+    _columns: tuple[Columns | None, ...] | None = field(default=None, kw_only=True)  # of a list of frames
 
     def __repr__(self) -> str:
         count, k, _ = self.centers.shape
@@ -62,7 +64,10 @@ class KMeansBatch:
         >>> batch.predict([[[1]], [[1]]]).tolist()
         [[0], [1]]
         """
-        given, centers = check_numbers(x, "x"), as_array(self.centers)
+        given, centers = (
+            check_numbers(each_by_name(x, self._columns, "x", "the fit"), "x"),
+            as_array(self.centers),
+        )
         (rows, real), (count, k, d) = check_batch(given, mask), centers.shape
         if (rows.shape[0], rows.shape[2]) != (count, d):
             raise ValueError(f"x must have shape ({count}, m, {d}), as in the fit, not {tuple(given.shape)}")
@@ -75,6 +80,16 @@ class KMeansBatch:
             assigner.allow_for(own, "centers")
             labels = public_labels(problems, assigner.labelled(own).labels[0].current)
             return restored(deliver(labels[:, : given.shape[1]], rows[0, ...]), x)
+
+
+def each_by_name(frames: Any, columns: tuple[Columns | None, ...] | None, name: str, owner: str) -> Any:
+    """A list with a frame for each problem, each in the `columns` of its own problem."""
+    if columns is None or not isinstance(frames, list | tuple) or len(frames) != len(columns):
+        return frames
+    return [
+        by_name(frame, own, f"problem {index} of {name}", owner)
+        for index, (frame, own) in enumerate(zip(frames, columns, strict=True))
+    ]
 
 
 def public_labels(rows: Problems, labels: Array) -> Array:

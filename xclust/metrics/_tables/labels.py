@@ -19,6 +19,7 @@ from xclust._backends import (
     tiles,
     to_host,
 )
+from xclust._backends.frames import has_masked
 from xclust._checks import first_true
 from xclust._kernels.counts import integer_range
 from xclust._kernels.counts.portable import computable_integers, distinct_index, total_by_index
@@ -110,7 +111,7 @@ def label_array(value: Any, name: str) -> Array:
     """`value` as a dense array with at least one axis. Its values are not read."""
     if is_sparse(value):
         raise TypeError(f"{name} is sparse; pass a dense array with one label for each row")
-    if "numpy.ma" in type(value).__module__ and np.ma.is_masked(value):
+    if has_masked(value):
         raise ValueError(f"{name} has masked labels; fill them, and pass that value as ignore_index")
     try:
         array = as_array(value)
