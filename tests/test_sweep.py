@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist, pdist
 from sklearn import metrics as sk
+from sklearn.preprocessing import normalize
 
 import xclust
 from tests.kmeans.support import blobs, mixture
@@ -15,6 +17,27 @@ KS = [1, 2, 3, 5, 8]
 def rows_for(metric, n, d, dtype):
     x = mixture(n, d, 4, dtype=dtype)
     return (x > 0).astype(dtype) if metric == "hamming" else x + 3
+
+
+def as_clustered(x, metric):
+    rows = x - x.mean(axis=1, keepdims=True) * (metric == "correlation")
+    return normalize(rows) if metric in ("cosine", "correlation") else x
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array, lambda x: [x[:70], x[70:]]])
+def test_a_cosine_sweep_scores_the_directions(form):
+    rng = np.random.default_rng(0)
+    x = (np.repeat(np.eye(5), 40, axis=0) + rng.normal(0, 0.03, (200, 5))) * rng.lognormal(0, 2, (200, 1))
+    swept = xclust.sweep_k(form(x), range(2, 8), metric="cosine", n_init=3, random_state=0)
+    best = max(swept.rows, key=lambda row: row["calinski_harabasz"])
+    assert best["k"] == min(swept.rows, key=lambda row: row["davies_bouldin"])["k"] == 5
+    expected = sk.calinski_harabasz_score(normalize(x), np.arange(200) // 40)
+    assert best["calinski_harabasz"] == pytest.approx(expected)
+
+
+def test_unlabelled_rows_are_clustered_and_not_scored():
+    swept = xclust.sweep_k([[0], [1], [9], [10]], [2], labels_true=[0, -1, 1, -1], ignore_index=-1)
+    assert (swept.rows[0]["accuracy"], swept.rows[0]["inertia"]) == (1, 1)
 
 
 def test_each_row_is_that_of_a_single_fit(backend):
@@ -40,7 +63,9 @@ def test_every_k_is_scored_on_one_sample(metric):
         np.testing.assert_array_equal(result.labels, xclust.kmeans(x, row["k"], **options).labels)
         expected = sk.silhouette_score(x, result.labels, metric=metric, sample_size=40, random_state=3)
         assert row["silhouette"] == pytest.approx(expected, abs=1e-9)
-        assert row["davies_bouldin"] == pytest.approx(sk.davies_bouldin_score(x, result.labels))
+        assert row["davies_bouldin"] == pytest.approx(
+            sk.davies_bouldin_score(as_clustered(x, metric), result.labels)
+        )
 
 
 @pytest.mark.slow
@@ -63,6 +88,7 @@ def test_one_shared_pass_gives_each_k_its_own_scores(backend, metric, n, d, dtyp
     )
     x, close = np.float64(x), 1e-9 if dtype == np.float64 else 1e-5
     every = cdist(x, x, metric) * (1 - np.eye(n))
+    x = as_clustered(x, metric)
     assert list(swept.rows[0]) == ["k", "inertia", "n_iter"]
     for row in swept.rows[1:]:
         labels = backend.to_numpy(swept.results[row["k"]].labels)
@@ -121,6 +147,8 @@ def test_the_best_silhouette_on_s1_is_at_15(data_file):
         ({"labels_true": [0, 1]}, ValueError, r"x has 6 rows but labels_true has shape \(2,\)"),
         ({"labels_true": np.ones((2, 3))}, ValueError, r"labels_true has shape \(2, 3\)"),
         ({"labels_true": np.linspace(0, 1, 6)}, ValueError, "labels_true"),
+        ({"ignore_index": -1}, ValueError, "labels_true, which is None"),
+        ({"labels_true": [7] * 6, "ignore_index": 7}, ValueError, "no rows to score"),
         ({"init": np.eye(6)[:2]}, TypeError, "an array fits only one k"),
         ({"ks": range(2, 10**9)}, ValueError, "ks has over 10,000"),
         ({"metric": "l7"}, ValueError, "metric must be one of"),

@@ -35,6 +35,7 @@ def sweep_k(
     *,
     labels_true: Any = None,
     scores: Any = None,
+    ignore_index: Any = None,
     sample_size: int | None = None,
     **kmeans_options: Any,
 ) -> Sweep:
@@ -50,7 +51,11 @@ def sweep_k(
     scores : list of str, str or "all", optional
         Keys of `evaluate`. The default is its default and "silhouette", whose time grows as n². A score
         that is undefined for some k is left out of that row. "silhouette" and "dunn" use the fit's
-        distance. No score uses `sample_weight`.
+        distance. Under cosine and correlation, the other indices are of the rows at length 1, which the fit
+        clusters. No score uses `sample_weight`.
+    ignore_index : label, optional
+        The label in `labels_true` of rows whose class is unknown. They are clustered, and count in the
+        internal indices, but the external scores leave them out.
     sample_size : int, optional
         As in `evaluate`: the scores over all pairs are of this many rows, the same for every k.
         `random_state` draws them.
@@ -79,12 +84,18 @@ def sweep_k(
     keywords |= kmeans_options
     if not isinstance(keywords["init"], str):
         raise TypeError("init must be the name of a method in sweep_k, since an array fits only one k")
-    keys = check_scoring(matrix, labels_true, scores)
+    keys = check_scoring(matrix, labels_true, scores, ignore_index)
     sampling = Sampling.of(sample_size, keywords["random_state"])
     device = keywords.pop("device")
     results = fit_each(x, counts, keywords, device, None)
     scored = score_candidates(
-        matrix, [result.labels for result in results], labels_true, keys, keywords["metric"], sampling
+        matrix,
+        [result.labels for result in results],
+        labels_true,
+        keys,
+        keywords["metric"],
+        sampling,
+        ignore_index,
     )
     rows = [
         {"k": k, "inertia": result.inertia, "n_iter": result.n_iter} | found

@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import xclust
@@ -73,7 +74,8 @@ JOBS = {
     "one rank with rows": one_rank_with_rows,
     "probe": lambda rank: floats(fed(xclust.torch.KMeansProbe(5, random_state=0), rank, X).compute()),
     "unseeded probe": lambda rank: floats(fed(xclust.torch.KMeansProbe(30, n_init=1), rank, X).compute()),
-    "few rows": lambda rank: floats(fed(xclust.torch.KMeansProbe(101, ignore_index=6), rank, X).compute()),
+    "few rows": lambda rank: str(float(fed(xclust.torch.KMeansProbe(101), rank, X).compute()["purity"])),
+    "column order": lambda rank: sharded(rank, x=pd.DataFrame(X, columns=np.roll([7, 8, 9], rank))),
     "probe option": lambda rank: fed(xclust.torch.KMeansProbe(2, n_init=0), rank, X).compute(),
     "probe width": probe_of_two_widths,
 }
@@ -130,6 +132,7 @@ def test_degenerate_cases_across_ranks(results):
     ("job", "message"),
     [
         ("nan", "on rank 2: x has NaN or infinity in row 3"),
+        ("column order", "the columns of x have other names, or another order"),
         ("width", "the width of x is 2 on rank 2 but 3 on rank 0"),
         ("scores", "scores is ['ari'] on rank 2"),
         ("pairs", "dunn cannot be used with process_group"),
@@ -153,7 +156,7 @@ def test_the_probe_gives_what_one_process_does(results):
         CLASSES, xclust.kmeans(torch.tensor(X), 5, random_state=0).labels
     )
     assert 0 < results["unseeded probe"]["nmi"] < 1
-    assert results["few rows"] == xclust.evaluate(CLASSES, np.arange(100), ignore_index=6)
+    assert results["few rows"] == "nan"
 
 
 if __name__ == "__main__":

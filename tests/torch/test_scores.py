@@ -72,10 +72,10 @@ def test_masks_of_any_dtype_with_ignored_pixels():
     assert_scores(metric.compute(), true[true != 255], PRED[true != 255])
 
 
-def test_a_batch_without_rows_warns_and_scores_zero():
+def test_a_batch_without_rows_warns_and_scores_nan():
     metric = ClusteringScores("nmi", ignore_index=0)
     with pytest.warns(UserWarning, match="no rows to score"):
-        assert metric(torch.tensor([1, 2]), torch.tensor([0, 0])) == 0
+        assert metric(torch.tensor([1, 2]), torch.tensor([0, 0])).isnan()
     assert metric(torch.tensor([1, 2]), torch.tensor([3, 4])) == 1
 
 

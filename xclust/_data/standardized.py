@@ -1,22 +1,24 @@
 """Rows that are shifted and scaled as they are read, so that there is no copy of them all."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from xclust._backends import Array, move_like, namespace, pick, small_tiles, to_float64, working_float
 from xclust._backends.lazy import LazyMatrix
 
 
-class Standardized(LazyMatrix):
-    """`(x - mean) / scale` for a checked matrix: computed in float64, and rounded to its working type."""
+class Transformed(LazyMatrix):
+    """A function of each row of a checked matrix: computed in float64, and rounded to its working type."""
 
-    def __init__(self, x: Array, mean: np.ndarray, scale: np.ndarray) -> None:
+    def __init__(self, x: Array, transform: Callable[[Array], Array]) -> None:
         super().__init__(x.shape[0], namespace(x).astype(x[:0, :], working_float(x)))
-        self._x, self._mean, self._scale = x, *(move_like(v, to_float64(self.like)) for v in (mean, scale))
+        self._x, self._transform = x, transform
 
     def _scaled(self, rows: Array) -> Array:
         scaled = namespace(rows).empty(rows.shape, dtype=self.dtype, device=self.device)
         for tile in small_tiles(rows.shape[0], rows.shape[1], rows):
-            wide = (to_float64(rows[tile, :]) - self._mean) / self._scale
+            wide = self._transform(to_float64(rows[tile, :]))
             scaled[tile, :] = move_like(wide, scaled, self.dtype)
         return scaled
 
@@ -28,3 +30,11 @@ class Standardized(LazyMatrix):
 
     def row_name(self, row: int) -> str:
         return self._x.row_name(row) if isinstance(self._x, LazyMatrix) else super().row_name(row)
+
+
+class Standardized(Transformed):
+    """`(x - mean) / scale`."""
+
+    def __init__(self, x: Array, mean: np.ndarray, scale: np.ndarray) -> None:
+        shift, divisor = (move_like(each, to_float64(x[:0, :])) for each in (mean, scale))
+        super().__init__(x, lambda rows: (rows - shift) / divisor)

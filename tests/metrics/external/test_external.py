@@ -1,3 +1,4 @@
+import inspect
 import math
 import tracemalloc
 from decimal import Decimal
@@ -257,8 +258,6 @@ def test_sparse_matrix_and_given_contingency(backend):
         (metrics.contingency_matrix, {"eps": -1}, "eps must be"),
         (metrics.mutual_info_score, {"contingency": [[1, -1]]}, "contingency must hold counts"),
         (metrics.mutual_info_score, {"contingency": [[1]], "ignore_index": 0}, "ignore_index cannot"),
-        (metrics.purity_score, {"ignore_index": 1}, "no rows to score"),
-        (metrics.cluster_accuracy_score, {"ignore_index": 1}, "no rows to score"),
     ],
 )
 def test_bad_options(function, options, message):
@@ -272,3 +271,13 @@ def test_a_table_whose_total_overflows_is_refused():
     assert metrics.mutual_info_score(None, None, contingency=[[2**60, 0], [0, 2**60]]) == pytest.approx(
         np.log(2)
     )
+
+
+def test_ignoring_every_row_earns_no_score():
+    functions = [getattr(metrics, name) for name in metrics.__all__ if name.endswith(("score", "measure"))]
+    external = [each for each in functions if "ignore_index" in inspect.signature(each).parameters]
+    assert len(external) >= 14
+    for function in external:
+        with pytest.raises(ValueError, match="no rows to score"):
+            function([255, 255], [0, 1], ignore_index=255)
+    assert metrics.normalized_mutual_info_score([], [], ignore_index=255) == 1  # as in scikit-learn

@@ -9,7 +9,7 @@ import numpy as np
 from xclust._backends import Array, move_like, restored, to_host
 from xclust._backends.columns import columns_of
 from xclust._backends.generators import check_random_state, generator_from
-from xclust._checks import check_count, check_numbers
+from xclust._checks import check_count, check_numbers, check_room
 from xclust._kernels.counts.portable import total_by_index
 from xclust._kmeans.batch import checks
 from xclust._kmeans.batch.iterate import iterate
@@ -81,11 +81,15 @@ def kmeans_batch(
     n_init = check_count(n_init, "n_init") if isinstance(init, str) else 1
     distance, random_state = checks.check_batch_metric(metric), check_random_state(random_state)
     max_iter, tol = check_count(max_iter, "max_iter", least=0), check_tol(tol)
+    size = 16 * len(real) * k * (rows.shape[2] + 1)  # they are made in float64, and copied once
+    check_room(size, rows, f"n_clusters={k}", "the centres and sizes of the batch", "ask for fewer clusters")
+    # Starts are drawn from the rows, so clusters beyond their number could only stay empty.
+    fitted = min(k, rows.shape[1]) if isinstance(init, str) else k
     kernels = ("sums",) * (max_iter > 0) + ("seeds",) * (isinstance(init, str) and init != "random")
-    work = n_init * real.size * effort_of(k, rows.shape[2])
+    work = n_init * real.size * effort_of(fitted, rows.shape[2])
     with open_problems(rows, real, weights, distance, work, kernels) as problems:
         assigner, best, like = BatchAssigner(problems), None, rows[0, ...]
-        for starts in _starts(assigner, k, init, n_init, random_state):
+        for starts in _starts(assigner, fitted, init, n_init, random_state):
             run = iterate(assigner, starts, max_iter, tol)
             found = _Fit(
                 run.labels[0].current, run.centers, run.inertias(problems.all), run.n_iter, run.converged
@@ -99,7 +103,7 @@ def kmeans_batch(
             inertia = best.inertia / problems.scales / problems.scales * units
         batch = KMeansBatch(
             labels=deliver(labels[:, : given.shape[1]], like),
-            centers=deliver(problems.unscaled(best.centers), like, center_dtype(like)),
+            centers=deliver(_padded(problems, problems.unscaled(best.centers), k), like, center_dtype(like)),
             sizes=deliver(sizes, like),
             inertia=deliver(inertia, like, "float64"),
             n_iter=deliver(best.n_iter, like),
@@ -146,6 +150,13 @@ def _better(rows: Problems, first: _Fit, second: _Fit) -> _Fit:
         rows.xp.where(there[:, None, None], second.centers, first.centers),
         *(np.where(wins, new, old) for new, old in zip(second[2:], first[2:], strict=True)),
     )
+
+
+def _padded(rows: Problems, centers: Array, k: int) -> Array:
+    """With copies of each problem's first centre up to `k`. No row prefers a copy to the first."""
+    count, fitted, d = centers.shape
+    copies = rows.xp.broadcast_to(centers[:, :1, :], (count, k - fitted, d))
+    return centers if fitted == k else rows.xp.concat([centers, copies], axis=1)
 
 
 def _sizes(rows: Problems, labels: Array, k: int) -> Array:

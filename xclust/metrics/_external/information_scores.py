@@ -11,7 +11,7 @@ from xclust.metrics._external.information import (
     v_measure,
 )
 from xclust.metrics._tables.matrices import read_matrix
-from xclust.metrics._tables.table import tabulate
+from xclust.metrics._tables.table import table_to_score
 
 
 def mutual_info_score(
@@ -35,7 +35,7 @@ def mutual_info_score(
     0.6931
     """
     if contingency is None:
-        return mutual_information(tabulate(labels_true, labels_pred, ignore_index))
+        return mutual_information(table_to_score(labels_true, labels_pred, ignore_index))
     if ignore_index is not None:
         raise ValueError("ignore_index cannot be used with contingency; leave that class out of the matrix")
     return mutual_information(read_matrix(contingency))
@@ -61,7 +61,9 @@ def normalized_mutual_info_score(
     >>> round(normalized_mutual_info_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.8
     """
-    return normalized_mutual_information(tabulate(labels_true, labels_pred, ignore_index), average_method)
+    return normalized_mutual_information(
+        table_to_score(labels_true, labels_pred, ignore_index), average_method
+    )
 
 
 def adjusted_mutual_info_score(
@@ -84,7 +86,7 @@ def adjusted_mutual_info_score(
     >>> round(adjusted_mutual_info_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.5714
     """
-    return adjusted_mutual_information(tabulate(labels_true, labels_pred, ignore_index), average_method)
+    return adjusted_mutual_information(table_to_score(labels_true, labels_pred, ignore_index), average_method)
 
 
 def homogeneity_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
@@ -103,7 +105,7 @@ def homogeneity_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any =
     >>> round(homogeneity_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     1.0
     """
-    return homogeneity(tabulate(labels_true, labels_pred, ignore_index))
+    return homogeneity(table_to_score(labels_true, labels_pred, ignore_index))
 
 
 def completeness_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
@@ -122,7 +124,7 @@ def completeness_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any 
     >>> round(completeness_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.6667
     """
-    return completeness(tabulate(labels_true, labels_pred, ignore_index))
+    return completeness(table_to_score(labels_true, labels_pred, ignore_index))
 
 
 def v_measure_score(
@@ -145,7 +147,7 @@ def v_measure_score(
     >>> round(v_measure_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.8
     """
-    return v_measure(tabulate(labels_true, labels_pred, ignore_index), beta)
+    return v_measure(table_to_score(labels_true, labels_pred, ignore_index), beta)
 
 
 def homogeneity_completeness_v_measure(
@@ -168,5 +170,5 @@ def homogeneity_completeness_v_measure(
     >>> homogeneity_completeness_v_measure([0, 0, 1, 1], [5, 5, 7, 7])
     (1.0, 1.0, 1.0)
     """
-    table = tabulate(labels_true, labels_pred, ignore_index)
+    table = table_to_score(labels_true, labels_pred, ignore_index)
     return homogeneity(table), completeness(table), v_measure(table, beta)

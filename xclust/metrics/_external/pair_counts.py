@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._backends import Array, guest, move_like, restored
-from xclust.metrics._tables.table import Sizes, Table, tabulate
+from xclust.metrics._tables.table import Sizes, Table, table_to_score, tabulate
 
 
 class PairCounts(NamedTuple):
@@ -72,7 +72,7 @@ def rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) 
     >>> round(rand_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.8333
     """
-    return rand(tabulate(labels_true, labels_pred, ignore_index))
+    return rand(table_to_score(labels_true, labels_pred, ignore_index))
 
 
 def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
@@ -91,7 +91,7 @@ def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any
     >>> round(adjusted_rand_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.5714
     """
-    return adjusted_rand(tabulate(labels_true, labels_pred, ignore_index))
+    return adjusted_rand(table_to_score(labels_true, labels_pred, ignore_index))
 
 
 def fowlkes_mallows_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
@@ -110,7 +110,7 @@ def fowlkes_mallows_score(labels_true: Any, labels_pred: Any, *, ignore_index: A
     >>> round(fowlkes_mallows_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.7071
     """
-    return fowlkes_mallows(tabulate(labels_true, labels_pred, ignore_index))
+    return fowlkes_mallows(table_to_score(labels_true, labels_pred, ignore_index))
 
 
 def pair_jaccard_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
@@ -129,7 +129,7 @@ def pair_jaccard_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any 
     >>> round(pair_jaccard_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.5
     """
-    return pair_jaccard(tabulate(labels_true, labels_pred, ignore_index))
+    return pair_jaccard(table_to_score(labels_true, labels_pred, ignore_index))
 
 
 def pair_confusion_matrix(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> Array:

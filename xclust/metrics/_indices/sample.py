@@ -32,6 +32,12 @@ class Sampling:
         except TypeError as error:  # callers of silhouette_score catch ValueError, as for scikit-learn's
             raise ValueError(str(error)) from None
 
+    def fixed(self) -> "Sampling":
+        """One that draws the same rows each time that it is applied."""
+        if self.size is None or isinstance(self.random_state, Integral):
+            return self
+        return Sampling(self.size, int(generator_from(self.random_state).integers(2**32)))
+
     def apply(self, partitions: list[Partition], metric: str) -> list[Partition]:
         """Partitions of one matrix, all cut down to the same rows."""
         if self.size is None:

@@ -154,3 +154,13 @@ def tabulate(labels_true: Any, labels_pred: Any, ignore_index: Any = None, *, st
             clusters, columns = distinct_index(cells.index[1], shape[1])
             cells = SparseCells((rows, columns), cells.sizes, (classes.shape[0], clusters.shape[0]))
         return Table(true.decode(classes), pred.decode(clusters), cells).trimmed(ignore_index)
+
+
+def table_to_score(labels_true: Any, labels_pred: Any, ignore_index: Any) -> Table:
+    """`tabulate` for a score that scikit-learn gives to two empty lists. Ignoring every row earns none."""
+    ignore_index, whole = check_ignore_index(ignore_index), tabulate(labels_true, labels_pred)
+    if ignore_index is None or not whole.n:
+        return whole
+    table = whole.trimmed(ignore_index)
+    table.require_rows()
+    return table
