@@ -15,8 +15,8 @@ from xclust._backends import (
     tiles,
 )
 from xclust._data.block import Block
-from xclust._kernels.nearest.portable import ProductSearch, score_terms
-from xclust._kernels.state import HEADROOM, Frame
+from xclust._kernels.nearest.portable_scores import Scaling, ScreenedRows
+from xclust._kernels.state import Frame
 
 _PRODUCT_ROWS = 256  # a matrix product on fewer rows spends its time packing the centres
 
@@ -28,10 +28,13 @@ class Screened:
         self.centers, self.frame, self.prices = centers, frame, prices
         self.lines = max(1, math.isqrt(centers.shape[0]) // 4)
         padded_k = -(-centers.shape[0] // self.lines) * self.lines
-        self.terms, self.widest = score_terms(centers[None, ...], padded_k, frame, like)
+        scaling = Scaling(frame)
+        terms, self.widest = scaling.terms(centers[None, ...], frame.origin, padded_k, like)
+        self.terms = terms[0, ...]
         if prices is not None:
-            scale = frame.scale * HEADROOM
-            framed = move_like(prices * scale * scale, like, self.terms.dtype)
+            if scaling.cuts:  # a price is cut as a centre is
+                prices = namespace(prices).clip(prices, None, scaling.edge**2)
+            framed = move_like(prices * scaling.scale * scaling.scale, like, self.terms.dtype)
             self.terms[: centers.shape[0], -1] += framed / 2
             self.widest += namespace(framed).max(framed)
 
@@ -41,7 +44,7 @@ class Screened:
         return _joined([self._find(block.part(tile), n) for tile in chunks(block.x.shape[0], step)])
 
     def _find(self, block: Block, n: int) -> tuple[Array, Array]:
-        xp, (count, d), rows = namespace(self.terms), block.x.shape, ProductSearch(block, self.frame)
+        xp, (count, d), rows = namespace(self.terms), block.x.shape, ScreenedRows(block, self.frame)
         scores = self.terms @ rows.rows.T
         # n columns of a grid have n different centres, so their n-th least minimum bounds the n-th score.
         lines = self.lines if 2 * n * self.lines <= scores.shape[0] else 1

@@ -1,0 +1,109 @@
+"""A centre's score for a row, |c|²/2 - x·c, in float32, and how far it can be trusted."""
+
+import math
+from functools import cached_property
+
+from xclust._backends import (
+    Array,
+    backend_of,
+    move_like,
+    namespace,
+    pick,
+    small_tiles,
+    squared_lengths,
+    tiles,
+)
+from xclust._data.block import Block
+from xclust._kernels.state import HEADROOM, Frame
+
+FAR = 1e38  # the score of a centre that is out of the race
+_UNDERFLOW = 1e-30  # scores closer than this may have lost their digits to float32's range
+_LEAST_SPREAD = 2.0**-30  # scaled: the gaps between smaller rows' scores would come near that
+
+
+def limit_of(best: Array, squares: Array, widest: Array, roundoff: float, underflow: float) -> Array:
+    """The score above which a centre is surely farther than the one that scored `best`.
+
+    `squares` has each row's |x|², and `widest` the greatest |c|². A sum of products errs by at most
+    `roundoff` times the sum of their sizes. As |x·c| ≤ (|x|² + |c|²)/2, a score errs by roundoff·(|x|²/2 +
+    |c|²), and two scores by twice that. A centre that can win has |c|² ≤ (|x| + distance)² ≤ 4|x|² + 4·best;
+    `reach` doubles that for the error in `best` itself.
+    """
+    reach = namespace(best).minimum(widest, 9 * squares + 8 * best)
+    return best + (2 * roundoff * reach + (roundoff * squares + underflow))
+
+
+class Scaling:
+    """How points become float32: less the origin, and times `scale`.
+
+    The greatest entry usually sets the scale. Where that would leave typical rows without squares, as a fill
+    value of 1e37 does, they set it, and entries beyond `edge` are cut off.
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        self.scale = frame.scale * HEADROOM
+        self.cuts = 0 < frame.spread * self.scale < _LEAST_SPREAD
+        if self.cuts:
+            self.scale = 2.0 ** -max(math.frexp(frame.spread)[1], -500)
+        self.edge = HEADROOM / self.scale
+
+    def of(self, points: Array, origin: Array, like: Array, sign: int = 1) -> Array:
+        framed = points - origin
+        if self.cuts:
+            framed = namespace(framed).clip(framed, -self.edge, self.edge)
+        framed *= sign * self.scale
+        return move_like(framed, like, namespace(like).float32)
+
+    def terms(self, centers: Array, origin: Array, padded_k: int, like: Array) -> tuple[Array, Array]:
+        """The (replicates, padded_k, d + 1) factors of the scores, and each replicate's greatest |c|²."""
+        xp, (count, k, d) = namespace(like), centers.shape
+        framed = self.of(centers, origin, like, -1)
+        squares = squared_lengths(framed)
+        terms = xp.concat([framed, squares[..., None] / 2], axis=2)
+        if padded_k > k:
+            filling = xp.zeros((count, padded_k - k, d + 1), dtype=xp.float32, device=like.device)
+            filling[..., d] = FAR
+            terms = xp.concat([terms, filling], axis=1)
+        return terms, xp.max(squares, axis=1, keepdims=True)
+
+
+class ScreenedRows:
+    """Holds a float32 copy of a block, in the frame's coordinates."""
+
+    def __init__(self, block: Block, frame: Frame) -> None:
+        self.block, self.frame, self.scaling = block, frame, Scaling(frame)
+
+    @cached_property
+    def rows(self) -> Array:
+        x = self.block.x
+        xp, (n, d) = namespace(x), x.shape
+        # A last column of ones picks up each centre's half squared norm in the product.
+        rows = xp.ones((n, d + 1), dtype=xp.float32, device=x.device)
+        for tile in small_tiles(n, d, x):
+            origin = self.frame.origin
+            if self.block.segments:
+                origin = pick(origin, xp.arange(tile.start, tile.stop, device=x.device) // self.block.length)
+            rows[tile, :d] = self.scaling.of(self.block.points(tile), origin, x)
+        return rows
+
+    @cached_property
+    def squares(self) -> Array:
+        n, d = self.rows.shape
+        parts = [squared_lengths(self.rows[tile, :-1]) for tile in tiles(n, d, self.rows)]
+        return namespace(self.rows).concat(parts)
+
+    def limit(self, rows: slice | Array, widest: Array, best: Array) -> Array:
+        """`limit_of` for the float32 scores of these `rows`.
+
+        A sum of d products errs by d·2⁻²⁴ of their sizes (Higham, Accuracy and Stability of Numerical
+        Algorithms, 3.1); 8 more roundings cover the framing.
+        """
+        xp = namespace(best)
+        roundoff = 1.01 * (self.block.x.shape[1] + 8) * 2.0**-24 + backend_of(best).product_roundoff(best)
+        squares = xp.reshape(pick(self.squares, rows), (-1, best.shape[-1]))
+        limit = limit_of(best, squares, widest, roundoff, _UNDERFLOW)
+        if not self.scaling.cuts:
+            return limit
+        # Cutting a centre only brings it nearer, which matters only if it then wins. For a row within a
+        # quarter of the edge, it scores at least a quarter of the edge's square.
+        return xp.where((squares > HEADROOM**2 / 16) | (best > HEADROOM**2 / 8), xp.inf, limit)
