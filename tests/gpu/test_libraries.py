@@ -5,6 +5,8 @@ import pytest
 
 import xclust
 from tests.kmeans.support import blobs, same_partition
+from tests.metrics import definitions
+from tests.rehearsal import gpus
 
 
 def test_subnormal_float32_is_right_or_refused_by_name(backend, gpu):
@@ -38,3 +40,24 @@ def test_metrics_left_on_the_cpu_work_under_nccl(backend, gpu, monkeypatch):
     finally:
         gpu.distributed.destroy_process_group()
     assert found == [0.75, 0.75, 1]
+
+
+@pytest.fixture
+def managed_memory(backend, cupy, monkeypatch):
+    """What `cudf.pandas` does to CuPy."""
+    if backend.rehearsed:
+        monkeypatch.setattr(gpus.memory, "managed", True)
+        yield
+    else:
+        with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+            yield
+
+
+def test_cupy_in_managed_memory(backend, managed_memory):
+    x, planted = blobs([0, 5], m=30)
+    rows = backend.asarray(x)
+    result = xclust.kmeans(rows, 2, n_init=1, random_state=0)
+    assert same_partition(backend.to_numpy(result.predict(rows)), planted)
+    found = xclust.evaluate(backend.asarray(planted), result.labels, x=rows, scores=["ari", "silhouette"])
+    expected = definitions.silhouettes(x, planted, "euclidean").mean()
+    assert found == pytest.approx({"ari": 1, "silhouette": expected}, rel=1e-5)

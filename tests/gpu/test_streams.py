@@ -49,3 +49,15 @@ def test_column_major_host_rows_arrive_row_major(backend, device, monkeypatch):
     plain, result = (xclust.kmeans(rows, 4, init=X[:4], max_iter=2, device=device) for rows in (x, strided))
     assert torch.equal(result.cluster_inertia, plain.cluster_inertia)
     assert torch.equal(result.centers, plain.centers)
+
+
+@pytest.mark.parametrize("source", ["numpy", "torch"])
+def test_streaming_touches_only_the_ranks_own_gpu(rehearsed, backend, gpu, source, monkeypatch):
+    monkeypatch.setattr(rehearsed.current, "device", 1)  # for this thread, as a rank selects its own
+    stream_in_blocks(monkeypatch, 128 * 12)
+    x = pytest.importorskip("torch").from_numpy(X) if source == "torch" else X
+    with rehearsed.logged() as log:
+        xclust.kmeans(
+            x, 4, init=X[:4], max_iter=1, device=gpu.cuda.Device() if backend.library == "cupy" else "cuda"
+        )
+    assert {event.amount for event in log if event.kind == "context"} == {1}

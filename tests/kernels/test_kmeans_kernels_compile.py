@@ -1,5 +1,7 @@
 """Every k-means kernel compiles for the tightest architecture, with the arguments that a fit gives it."""
 
+import re
+import subprocess
 from importlib import import_module
 from unittest.mock import Mock
 
@@ -18,7 +20,7 @@ launch, points, search, bounds, sums = (
 )
 
 pytestmark = pytest.mark.slow
-SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
+SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}
 
 
 def launches(monkeypatch, n, d, k, replicates, dtype=torch.float32, plain=True, capability=90):
@@ -62,6 +64,20 @@ def test_an_iteration_compiles(monkeypatch, capability, d, k, replicates, dtype,
         assert ("mma" in binary.asm["ptx"]) == (
             kernel in (search.screen, search.recheck, bounds.list_open_rows)
         )
+
+
+@pytest.mark.parametrize(("capability", "d"), [(80, 784), (89, 128), (90, 784), (120, 784)])
+def test_the_packed_screen_spills_no_registers(monkeypatch, capability, d, tmp_path):
+    seen = launches(monkeypatch, 100, d, 10, 50, capability=capability)
+    ((kernel, types, constants),) = (each for each in seen if each[0] is search.screen)
+    assert constants["PACKED"] > 1
+    ptx = kernel.compile(types, constants, GPUTarget("cuda", capability, 32)).asm["ptx"]
+    (tmp_path / "screen.ptx").write_text(ptx)
+    # Assembled anew, since the tests have Triton do that without optimising.
+    assembler = import_module("triton.backends.nvidia.compiler").get_ptxas(capability).path
+    command = [assembler, "-v", "--gpu-name=" + re.search(r"\.target (\w+)", ptx)[1], "screen.ptx"]
+    report = subprocess.check_output(command, cwd=tmp_path, stderr=subprocess.STDOUT, text=True)
+    assert re.findall(r"(\d+) bytes spill", report) == ["0", "0"]
 
 
 def test_a_new_n_or_k_compiles_nothing_new(monkeypatch):

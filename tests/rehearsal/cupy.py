@@ -63,11 +63,15 @@ class Device:
 
     def __enter__(self):
         self._before.append(current.device)
-        current.device = self.id
+        self.use()
         return self
 
     def __exit__(self, *error):
-        current.device = self._before.pop()
+        Device(self._before.pop()).use()
+
+    def use(self):
+        _note("context", "setDevice", self.id)  # since CUDA 12, selecting a device makes its context
+        current.device = self.id
 
     @property
     def mem_info(self):
@@ -188,6 +192,9 @@ class ndarray:
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    def __dlpack_device__(self):
+        return 13 if memory.managed else 2, self.gpu
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
         return getattr(getattr(module, ufunc.__name__), method)(*inputs, **kwargs)

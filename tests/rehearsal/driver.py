@@ -11,7 +11,7 @@ import torch
 from triton.backends.nvidia.driver import include_dirs
 from triton.compiler import CompiledKernel
 
-from tests.rehearsal import gpus, native
+from tests.rehearsal import gpus, inputs, native
 from tests.rehearsal.ptx import Program
 from xclust._kernels.runtime import launch
 
@@ -79,7 +79,7 @@ def install():
 
     def call_within_its_tensors(kernel, grid, *arguments, **constants):
         tensors = [argument for argument in arguments if torch.is_tensor(argument)]
-        with driver.one_at_a_time:
+        with driver.one_at_a_time, inputs.launch_checked(kernel, arguments):
             driver.extents = [end for t in tensors for end in (t.data_ptr(), t.data_ptr() + t.nbytes)]
             call(kernel, grid, *arguments, **constants)
 

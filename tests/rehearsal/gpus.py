@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 COUNT = 3
 CAPABILITY = int(os.environ.get("XCLUST_REHEARSED_CAPABILITY", "90"))
-SHARED_MEMORY = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10, 120: 99 << 10}
+SHARED_MEMORY = {75: 64 << 10, 80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10, 120: 99 << 10}
 
 
 class _Current(threading.local):
@@ -25,33 +25,39 @@ class Memory:
     def __init__(self):
         self.capacity, self.idle = 78 << 30, {"torch": 0, "cupy": 0}
         self.held = self.peak = 0
-        self._storages = set()
+        self.managed = False  # CuPy's allocator is that of `cudf.pandas`
+        self.storages = set()
 
     @property
     def free(self):
         return self.capacity - self.held - sum(self.idle.values())
 
     def hold(self, storage):
-        if id(storage) not in self._storages:
-            self._storages.add(id(storage))
+        if id(storage) not in self.storages:
+            self.storages.add(id(storage))
             self.held += storage.nbytes()
             self.peak = max(self.peak, self.held)
             weakref.finalize(storage, self._release, id(storage), storage.nbytes())
 
     def _release(self, key, size):
-        self._storages.remove(key)
+        self.storages.remove(key)
         self.held -= size
+        for guarded in list(read_only.values()):
+            guarded.discard(key)  # a new storage may take its address
 
 
 memory = Memory()
+read_only = {}  # see inputs.py: the storages that each (thread, call) may not change
 
 
 class Event(NamedTuple):
     # "launch", "wait" (of the host, until the GPU is idle), "wait for older work", "upload", "product",
-    # "instructions" (of one kernel), or "stream" (a new one)
+    # "instructions" (of one kernel), "stream" (a new one), "download", or "context" (what needs or makes one)
     kind: str
     name: str
-    amount: int  # bytes of an upload, multiplications of a product, a kernel's instructions, else 1
+    amount: (
+        int  # bytes of a copy, a product's multiplications, a kernel's instructions, a context's GPU, or 1
+    )
     stream: int | None
     line: str  # of xclust
 

@@ -1,4 +1,4 @@
-"""A "cuda" device for torch without a GPU: a tensor subclass that refuses what CUDA refuses."""
+"""CUDA and MPS devices for torch without a GPU: tensor subclasses that refuse what those refuse."""
 
 import functools
 import threading
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.rehearsal import gpus
+from tests.rehearsal import gpus, inputs
 from tests.rehearsal.gpus import current, memory
 
 _EMPTY = {"empty", "new_empty", "empty_like", "empty_strided"}
@@ -26,6 +26,7 @@ _NO_DETERMINISTIC_FORM = {"histc", "median", "kthvalue", "put_"}
 _NOT_OPERATORS = {"__get__", "__set__", "__repr__", "__format__", "data_ptr", "is_contiguous", "numel"}
 _as_plain_tensors = torch._C.DisableTorchFunctionSubclass
 _to = torch.Tensor.to
+MPS = "mps"  # in place of a GPU's index
 
 
 def plain(tensor):
@@ -40,8 +41,10 @@ def on_gpu(index, value):
         return type(value)([on_gpu(index, item) for item in value])
     if index is None or not isinstance(value, torch.Tensor) or isinstance(value, Cuda):
         return value
+    if index == MPS and value.dtype == torch.float64:
+        raise TypeError("the MPS framework does not support float64")
     with _as_plain_tensors():
-        tensor = value.as_subclass(Cuda)
+        tensor = value.as_subclass(Mps if index == MPS else Cuda)
         if tensor.layout == torch.strided:
             memory.hold(tensor.untyped_storage())
     tensor.gpu = index
@@ -64,7 +67,7 @@ def _gpu_index(device):
     """None for the host."""
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if device.type != "cuda":
-        return None
+        return MPS if device.type == "mps" else None
     return current.device if device.index is None else device.index
 
 
@@ -96,6 +99,7 @@ class _Operators(TorchDispatchMode):
             tensors = _tensors_in(args)
             if tensors:
                 _refuse_as_cuda_does(function, name, tensors[0].dtype)
+            inputs.check_operator(function, args, kwargs or {})
             masks = _tensors_in(args[1]) if name in ("index", "index_put_") else []
             if name in _WAITING or any(index.dtype == torch.bool for index in masks):
                 _note("wait", name)
@@ -131,6 +135,8 @@ class Cuda(torch.Tensor):
             if name in _NOT_OPERATORS:
                 return on_gpu(args[0].gpu, function(*args, **kwargs))
             gpu = _common_gpu(name, args, kwargs)
+            if gpu == MPS and name.startswith("scatter_reduce") and args[0].dtype == torch.int64:
+                raise RuntimeError("not supported for torch.int64 on MPS")
             with _Operators():
                 found = function(*args, **kwargs)
         return on_gpu(gpu, found)
@@ -168,12 +174,18 @@ class Cuda(torch.Tensor):
         pass
 
 
+class Mps(Cuda):
+    is_cuda, is_mps, device = False, True, torch.device("mps", 0)
+
+
 def _moved(tensor, index, dtype=None, copy=False, non_blocking=False, **options):
     source = getattr(tensor, "gpu", None)
     if source == index:
         return _to(tensor, dtype=dtype, copy=copy, **options)
     if tensor.numel() and source is None:
         _note("upload", "to", tensor.nbytes)
+    if tensor.numel() and index is None:
+        _note("download", "to", tensor.nbytes)
     if tensor.numel() and None in (source, index) and not non_blocking:  # torch then waits for the stream
         _note("wait", "to")
     return on_gpu(index, _to(plain(tensor), dtype=dtype, copy=True, **options))
@@ -198,11 +210,15 @@ def _taking_cuda(function):
     @functools.wraps(function)
     def make(*args, device=None, pin_memory=False, **kwargs):
         name, index = function.__name__, None if device is None else _gpu_index(device)
+        if pin_memory:
+            _note("context", "pin_memory", current.device)
         if device is None or (index is None and not (args and isinstance(args[0], Cuda))):
             return function(*args, device=device, **kwargs)
         if name in _CONVERTERS:
             given, dtype = args[0], kwargs.get("dtype")
-            if not isinstance(given, torch.Tensor):
+            if type(given).__module__ == "cupy":  # by CUDA's array interface
+                given = _view_of(given)
+            elif not isinstance(given, torch.Tensor):
                 given = function(given, device="cpu", dtype=dtype)
             return _moved(given, index, dtype, bool(kwargs.get("copy")))
         made = function(*map(plain, args), device="cpu", **kwargs)
@@ -260,9 +276,20 @@ class Capsule(NamedTuple):
 def _from_dlpack(array, real=torch.from_dlpack):
     if type(array).__module__ != "cupy":
         return real(array)
+    if array.__dlpack_device__()[0] != 2:
+        raise BufferError(f"Unsupported device_type: {array.__dlpack_device__()[0]}")
+    return _view_of(array)
+
+
+def _view_of(array):
     if min(array.strides, default=0) < 0:
         raise RuntimeError("negative strides cannot be imported")
     return on_gpu(array.device.id, torch.from_numpy(array.values))
+
+
+def _pinned(tensor):
+    _note("context", "pin_memory", current.device)
+    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
 
 def _memory_stats(device):
@@ -277,16 +304,17 @@ def install():
         setattr(torch, name, _taking_cuda(getattr(torch, name)))
     torch.Tensor.to = _to_anywhere
     torch.Tensor.cuda = lambda self, device="cuda": self.to(device)
-    torch.Tensor.pin_memory = lambda self: self.new_empty_strided(self.shape, self.stride()).copy_(self)
+    torch.Tensor.pin_memory = _pinned
     torch.from_dlpack, torch.utils.dlpack.to_dlpack = _from_dlpack, Capsule
     torch.version.cuda = "13.0"
     torch._C._cuda_getCurrentRawStream = lambda device: _streams.current.cuda_stream
     vars(torch.cuda).update(
         is_available=lambda: True,
-        is_bf16_supported=lambda *_, **__: True,
+        is_bf16_supported=lambda *_, **__: gpus.CAPABILITY >= 80,
         device_count=lambda: gpus.COUNT,
         current_device=lambda: current.device,
         device=lambda index: _setting(current, "device", None if index == -1 else _gpu_index(index)),
+        set_device=lambda device: setattr(current, "device", _gpu_index(device)),
         Event=Event,
         Stream=lambda device=None: Stream(new_stream_pointer()),
         ExternalStream=lambda pointer, device: Stream(pointer),

@@ -72,13 +72,10 @@ def namespace(array: Array) -> Any:
 
 
 def homes_of(*values: Any) -> list[Array]:
-    """An empty array for each of `values` whose library gets its results converted."""
+    """An empty array for each of `values` that is computed on elsewhere, and gets its results converted."""
     firsts = (value[0] if isinstance(value, list | tuple) and value else value for value in values)
-    return [
-        value[:0]
-        for value in firsts
-        if type(backend_of(value)).restore is not Backend.restore and value.ndim > 0
-    ]
+    homes = (backend_of(value).home_of(value) for value in firsts if hasattr(backend_of(value), "home_of"))
+    return [home for home in homes if home is not None]
 
 
 def restored(result: T, *values: Any) -> T:

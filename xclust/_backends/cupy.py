@@ -15,6 +15,7 @@ from xclust._backends.standard import Array, Copier, DType, Indexing
 
 # One for each GPU: the pool keeps what a stream has freed for that stream alone.
 _side_stream = cache(lambda index: cupy.cuda.Stream(non_blocking=True))
+_MANAGED = 13  # DLPack's device type for the managed memory that `cudf.pandas` allocates
 
 
 class CuPy(Indexing):
@@ -46,8 +47,12 @@ class CuPy(Indexing):
             pointer, index = cupy.cuda.get_current_stream().ptr, array.device.id
             legacy = pointer in (0, 1)  # CUDA's two names for its default stream; 2 is the per-thread one
             stream = torch.cuda.default_stream(index) if legacy else torch.cuda.ExternalStream(pointer, index)
+            array = cupy.ascontiguousarray(array)
             with torch.cuda.stream(stream):
-                yield torch.from_dlpack(cupy.ascontiguousarray(array))
+                if array.__dlpack_device__()[0] == _MANAGED:  # torch takes it only by CUDA's array interface
+                    yield torch.as_tensor(array, device=torch.device("cuda", index))
+                else:
+                    yield torch.from_dlpack(array)
 
     def from_tensor(self, tensor: Array, like: Array) -> Array:
         from torch.utils import dlpack
@@ -98,6 +103,9 @@ class CuPy(Indexing):
 
     def current_gpu(self) -> Array | None:
         return cupy.empty(0) if cupy.cuda.is_available() else None
+
+    def select(self, like: Array) -> None:
+        like.device.use()
 
     def idle_bytes(self, like: Array) -> int:
         return int(cupy.get_default_memory_pool().free_bytes())

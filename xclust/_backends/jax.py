@@ -26,6 +26,9 @@ class Jax(Backend):
                     return torch.from_dlpack(value)
         return np.asarray(value)  # on a CPU, a view of the same memory
 
+    def home_of(self, value: Any) -> Array | None:
+        return value[:0] if value.ndim else None
+
     def restore(self, result: Array, value: Any) -> Array:
         if result.dtype.kind not in "biuf":
             return result  # text

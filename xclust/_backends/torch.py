@@ -1,4 +1,7 @@
-"""PyTorch, on any device."""
+"""PyTorch, on any device.
+
+Apple's MPS has no float64 and few operators on int64, so its tensors are copied once and computed on the CPU.
+"""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -23,12 +26,27 @@ class Torch(Indexing):
     scatters_floats = True
 
     def accept(self, value: Any) -> Array:
-        narrow = value.dtype.itemsize == 1 and value.is_floating_point()  # float8 has almost no operators
-        return value.detach().to(torch.bfloat16) if narrow else value.detach()
+        array = value.detach().cpu() if value.is_mps else value.detach()
+        narrow = array.dtype.itemsize == 1 and array.is_floating_point()  # float8 has almost no operators
+        return array.to(torch.bfloat16) if narrow else array
+
+    def home_of(self, value: Any) -> Array | None:
+        return torch.empty(0, dtype=value.dtype, device=value.device) if value.is_mps else None
+
+    def restore(self, result: Array, value: Any) -> Array:
+        if result.dtype.kind not in "biuf":
+            return result  # text
+        if result.dtype != np.float64:
+            return self.from_host(result, value, None)
+        # Rounded, the centres of such integers would no longer be the nearest to their rows.
+        if result.ndim > 1 and not value.is_floating_point() and np.abs(result).max(initial=0) > 2**24:
+            return self.from_host(result, _ON_HOST, None)
+        with np.errstate(over="ignore"):
+            return self.from_host(result.astype(np.float32), value, None)
 
     def computable(self, array: Array) -> Array:
         wider = _STAND_INS.get(array.dtype)
-        return array if wider is None else array.to(wider if self.has_float64(array) else torch.float32)
+        return array if wider is None else array.to(wider)
 
     def is_sparse(self, value: Any) -> bool:
         return bool(value.layout != torch.strided)
@@ -62,6 +80,9 @@ class Torch(Indexing):
     def gpu(self, array: Array) -> int | None:
         return array.get_device() if array.is_cuda else None
 
+    def empty_on(self, device: Any) -> Array:
+        return self.accept(super().empty_on(device))
+
     def fused_path(self, array: Array) -> str | None:
         return "numba" if array.is_cpu else super().fused_path(array)
 
@@ -93,7 +114,10 @@ class Torch(Indexing):
         totals.index_add_(0, index, totals.new_ones(1).expand(index.shape) if amounts is None else amounts)
 
     def max_at(self, zeros: Array, index: Array, amounts: Array) -> None:
-        zeros.scatter_reduce_(0, index, amounts, "amax")
+        if zeros.is_mps:  # which cannot in int64; only the state of a metric gets here
+            zeros.copy_(zeros.cpu().scatter_reduce_(0, index.cpu(), amounts.cpu(), "amax"))
+        else:
+            zeros.scatter_reduce_(0, index, amounts, "amax")
 
     def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
         if not values.is_cuda:
@@ -131,6 +155,10 @@ class Torch(Indexing):
 
     def current_gpu(self) -> Array | None:
         return torch.empty(0, device="cuda") if torch.cuda.is_available() else None
+
+    def select(self, like: Array) -> None:
+        """Make the GPU of `like` this thread's own, for good."""
+        torch.cuda.set_device(like.device)
 
     def idle_bytes(self, like: Array) -> int:
         memory = torch.cuda.memory_stats_as_nested_dict(like.device)

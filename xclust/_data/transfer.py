@@ -59,7 +59,8 @@ def arrivals(pieces: Iterable[Array], target: Array) -> Iterator[Array]:
     def copy(piece: Array) -> Array:
         return upload(piece if backend_of(piece) is backend else to_host(piece))
 
-    with ThreadPoolExecutor(1) as worker:
+    # A new thread starts on GPU 0, where even pinning memory or leaving a device's block makes a context.
+    with ThreadPoolExecutor(1, initializer=backend.select, initargs=(target,)) as worker:
         coming = submit(worker, copy, first)
         for following in chain(later, [None]):
             arrived = coming.result()

@@ -55,7 +55,7 @@ def squared_distances(
     return tl.sum(total, 1)
 
 
-@kernel(numbers="x", fp64="shift factor centers costs", i32="labels", i64="active")
+@kernel(numbers="x", fp64="shift factor centers costs", i32="labels", i64="active", writes="costs")
 def fill_costs(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, centers: tensor, k: tensor,
     labels: tensor, active: tensor, replicates: tensor, stride: tensor, costs: tensor,

@@ -17,7 +17,7 @@ BLOCK = 1024
 _SPREAD_CELLS, _MOST_COPIES = 1 << 18, 256
 
 
-@kernel(integers="first second", i64="corner tables")
+@kernel(integers="first second", i64="corner tables", writes="tables")
 def add_pairs(first, second, corner, tables, n, width, size, copies, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
     """Add 1 for each pair of ids to one of `copies` tables, whose first cell is for the ids in `corner`."""
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)

@@ -35,6 +35,7 @@ TILES_PER_MASK = constexpr(31)
     fp32="row_low row_slack center_low center_slack limits upper lower",
     i32="current previous queues queue_lengths open_rows open_lengths",
     i64="active",
+    writes="current previous queues limits queue_lengths upper lower",
 )
 def screen(
     row_values: tensor, row_low: tensor, row_slack: tensor, n: tensor, stride: tensor,
@@ -134,6 +135,7 @@ def next_candidate(candidates: tensor) -> tuple[tensor, tensor]:
     fp32="row_low center_low limits",
     i32="current queues queue_lengths",
     i64="active",
+    writes="current",
 )
 def recheck(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, centers: tensor, k: tensor,
@@ -182,10 +184,13 @@ def screen_tile(d: int, k: int, replicates: int, shared_memory: int, batch: bool
     width = padded_width(d)
     packed = 8 if k <= 32 and replicates > 1 and not batch else 1
     roomy = shared_memory >= 160 * 1024
+    # Only GPUs with this much multiply straight from shared memory. On the others the operands take registers
+    # too, and 128 packed rows would spill.
+    spare_registers = shared_memory >= 200 * 1024
     return {
         "WIDTH": width,
         "DEPTH": width if width <= 128 else 64,
-        "ROWS": 128,
+        "ROWS": 128 if packed == 1 or spare_registers else 64,
         "PACKED": packed,
         "CENTERS": 32 if batch and k <= 32 else 128 // packed,
         "num_warps": 8,

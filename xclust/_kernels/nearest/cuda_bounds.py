@@ -21,7 +21,7 @@ _MOVERS_AT_ONCE = 128  # one tile of the tensor cores
 _ROUNDING = constexpr(1e-6)  # a few float32 roundings, each of 6e-8
 
 
-@kernel(fp64="centers last", i64="active", fp32="drift", i32="open_lengths")
+@kernel(fp64="centers last", i64="active", fp32="drift", i32="open_lengths", writes="last drift open_lengths")
 def measure_drift(
     centers: tensor, last: tensor, d: tensor, k: tensor, active: tensor, exponent: tensor,
     drift: tensor, open_lengths: tensor,
@@ -50,6 +50,7 @@ def measure_drift(
     fp32="row_low row_slack center_low center_slack drift ranked_drift upper lower",
     i32="current previous open_rows open_lengths",
     i64="active ranked",
+    writes="previous upper lower open_rows open_lengths",
 )
 def list_open_rows(
     row_values: tensor, row_low: tensor, row_slack: tensor, n: tensor,

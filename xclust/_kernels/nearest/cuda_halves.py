@@ -104,7 +104,7 @@ def _encode(
     tl.store(slack + slots, tl.where(tl.max(greatest, 1) > _TOP, CLIPPED, 2.001 * margin), stored)
 
 
-@kernel(numbers="x", fp64="shift factor origin", fp16="values", fp32="low slack")
+@kernel(numbers="x", fp64="shift factor origin", fp16="values", fp32="low slack", writes="values low slack")
 def encode_rows(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, origin: tensor, exponent: tensor,
     values: tensor, low: tensor, slack: tensor, width: tensor,
@@ -118,7 +118,14 @@ def encode_rows(
     _encode(x, shift, factor, d, rows, own, scale, values, low, slack, width, slots, stored, SPAN)
 
 
-@kernel(fp64="centers origin", i64="active", fp16="values", fp32="low slack", i32="queue_lengths")
+@kernel(
+    fp64="centers origin",
+    i64="active",
+    fp16="values",
+    fp32="low slack",
+    i32="queue_lengths",
+    writes="values low slack queue_lengths",
+)
 def encode_centers(
     centers: tensor, d: tensor, k: tensor, padded_k: tensor, active: tensor, origin: tensor, exponent: tensor,
     values: tensor, low: tensor, slack: tensor, width: tensor, queue_lengths: tensor, segments: tensor,

@@ -64,7 +64,15 @@ def _differences(columnwise, rows, columns, padded, features, SQUARED: tl.conste
     return total
 
 
-@kernel(floats="columnwise", fp16="halves", fp32="norms", i32="codes", i64="bounds", fp64="totals")
+@kernel(
+    floats="columnwise",
+    fp16="halves",
+    fp32="norms",
+    i32="codes",
+    i64="bounds",
+    fp64="totals",
+    writes="totals",
+)
 def visit_columns(  # type: ignore[no-untyped-def]
     columnwise, halves, norms, codes, bounds, totals, n, features, unit, own_unit,
     WIDTH: tl.constexpr, SQUARED: tl.constexpr, ROOT: tl.constexpr,

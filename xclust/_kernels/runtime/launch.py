@@ -45,8 +45,11 @@ class Kernel:
     (float32). A kernel sees only an address, so any other tensor is refused: it would be misread in silence.
     """
 
-    def __init__(self, function: Callable[..., None], pointers: dict[str, tuple[str, ...]]) -> None:
+    def __init__(
+        self, function: Callable[..., None], pointers: dict[str, tuple[str, ...]], writes: list[str]
+    ) -> None:
         self.name, self.function, self._pointers = function.__name__, triton.jit(function), pointers
+        self.writes = writes
         self._binaries: dict[tuple[Any, ...], tuple[Any, tuple[Any, ...]]] = {}
 
     def __call__(self, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
@@ -104,14 +107,17 @@ class Kernel:
         return triton.compile(ASTSource(self.function, signature, fixed, hints), target, options)
 
 
-def kernel(**pointers: str) -> Callable[[Callable[..., None]], Kernel]:
-    """Makes a `Kernel`. Each keyword is a type or a key of `_KINDS`, and names the tensors that have it."""
+def kernel(*, writes: str, **pointers: str) -> Callable[[Callable[..., None]], Kernel]:
+    """Makes a `Kernel` that changes only the tensors named in `writes`, to which the rehearsal holds it.
+
+    Each other keyword is a type or a key of `_KINDS`, and names the tensors that have it.
+    """
     allowed = {
         name: tuple(f"*{each}" for each in _KINDS.get(kind, (kind,)))
         for kind, names in pointers.items()
         for name in names.split()
     }
-    return lambda function: Kernel(function, allowed)
+    return lambda function: Kernel(function, allowed, writes.split())
 
 
 def describe(arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], list[Any]]:

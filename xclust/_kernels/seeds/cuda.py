@@ -24,7 +24,7 @@ _SLOTS, _NEVER = constexpr(MOST_CANDIDATES), constexpr(1 << 62)
 _TRIAL_ROUNDS = [Round(0, 1, 1), Round(1, 1, 3), Round(2, 2, 3, 2)]
 
 
-@kernel(fp16="codes", i32="squares weights drawn closest distances", i64="costs")
+@kernel(fp16="codes", i32="squares weights drawn closest distances", i64="costs", writes="distances costs")
 def measure_candidates(
     codes: tensor, width: tensor, squares: tensor, weights: tensor, m: tensor, drawn: tensor, count: tensor,
     each: tensor, closest: tensor, distances: tensor, costs: tensor, pooled: tensor,
@@ -97,7 +97,10 @@ def _draw(
 
 
 @kernel(
-    i32="weights drawn next_drawn closest distances chosen", i64="costs next_costs running", fp64="uniforms"
+    i32="weights drawn next_drawn closest distances chosen",
+    i64="costs next_costs running",
+    fp64="uniforms",
+    writes="closest running chosen next_drawn next_costs",
 )
 def take_and_draw(
     weights: tensor, problems: tensor, m: tensor, closest: tensor, distances: tensor, running: tensor,
@@ -146,7 +149,7 @@ class _Halves:
         n, d = codes.shape
         self.codes = codes.new_zeros((n, ceil_div(d, _DEPTH) * _DEPTH), dtype=torch.float16)
         self.codes[:, :d] = codes
-        parts = (codes[rows].int().square_() for rows in tiles(n, d, self.codes))
+        parts = (codes[rows].int().square() for rows in tiles(n, d, self.codes))  # `int` may be no copy
         self.squares = torch.cat([part.sum(dim=1, dtype=torch.int32) for part in parts])
         self.weights = move_like(np.atleast_2d(lattice.weights).astype(np.int32), self.codes)
 

@@ -49,6 +49,7 @@ def _nth_least(values: tensor, nth: tensor) -> tensor:
     fp16="row_values center_values",
     fp32="row_low row_slack center_low center_slack",
     i64="labels",
+    writes="costs labels",
 )
 def rank_nearest(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, centers: tensor, k: tensor,

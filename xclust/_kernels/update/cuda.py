@@ -30,7 +30,7 @@ _LIST_LENGTH = (
 )
 
 
-@kernel(i32="current previous heads links", i64="active")
+@kernel(i32="current previous heads links", i64="active", writes="heads links")
 def link_moves(
     current: tensor, previous: tensor, n: tensor, k: tensor, active: tensor, replicates: tensor,
     heads: tensor, links: tensor, stripes: tensor,
@@ -56,7 +56,13 @@ def _limb(values: tensor, limb: tensor, bits: tensor, SEVERAL: constexpr) -> ten
     return (values + _ROUNDER).to(tl.int64, bitcast=True) - _ROUNDER_BITS
 
 
-@kernel(numbers="x", fp64="shift factor weights", i32="heads next_heads links", i64="active sums")
+@kernel(
+    numbers="x",
+    fp64="shift factor weights",
+    i32="heads next_heads links",
+    i64="active sums",
+    writes="next_heads sums",
+)
 def add_lists(
     x: tensor, shift: tensor, factor: tensor, d: tensor, n: tensor, weights: tensor, k: tensor,
     active: tensor, replicates: tensor, stride: tensor,
@@ -111,7 +117,7 @@ def _joined(sums: tensor, inside: tensor, d: tensor, limbs: tensor, bits: tensor
     return value
 
 
-@kernel(i64="sums active", fp64="centers before shifts")
+@kernel(i64="sums active", fp64="centers before shifts", writes="centers before shifts")
 def divide_sums(
     sums: tensor, limbs: tensor, bits: tensor, exponent: tensor, top: tensor, centers: tensor, before: tensor,
     k: tensor, d: tensor, active: tensor, shifts: tensor, rule: tensor, single: tensor,
