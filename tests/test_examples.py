@@ -3,6 +3,7 @@ import runpy
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -38,6 +39,16 @@ def test_example_finds_clusters(name, data_file, tmp_path, monkeypatch, capsys):
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     scored = 2 if name == "quantisation.py" else 1  # the others print one for each epoch
     assert min(map(float, re.findall(r"NMI ([\d.]+)", capsys.readouterr().out)[-scored:])) > least
+
+
+def test_the_lightning_example_scores_each_row_once_on_two_ranks():
+    pytest.importorskip("lightning")
+    head = runpy.run_path(str(EXAMPLES / "lightning_module.py"))["ClusteringHead"]
+    ranks = [
+        SimpleNamespace(data=range(5), global_rank=r, trainer=SimpleNamespace(world_size=2)) for r in (0, 1)
+    ]
+    seen = [int(row) for rank in ranks for batch in head.val_dataloader(rank) for row in batch]
+    assert sorted(seen) == [0, 1, 2, 3, 4]
 
 
 def expected_scores(true, pred):

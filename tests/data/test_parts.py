@@ -158,3 +158,13 @@ def test_rows_are_standardized_as_they_are_read(monkeypatch):
     stream_in_blocks(monkeypatch, 6 * 64)
     result = xclust.kmeans(Standardized(check_matrix(np.split(X, CUTS)), mean, scale), 4, **SEEDED)
     np.testing.assert_array_equal(result.centers, expected.centers)
+
+
+@pytest.mark.parametrize("options", [{"train_size": 60}, {"init": "tree"}], ids=["train_size", "tree"])
+def test_a_sample_of_parts_is_that_of_the_joined_rows(backend, options):
+    x = np.random.default_rng(0).normal(size=(backend.size(1200, rehearsal=120), 4)).astype(np.float32)
+    parts = [backend.asarray(part) for part in np.split(x, 4)]
+    found, joined = (
+        xclust.kmeans(rows, 4, n_init=1, random_state=0, **options) for rows in (parts, backend.asarray(x))
+    )
+    np.testing.assert_array_equal(backend.to_numpy(found.labels), backend.to_numpy(joined.labels))

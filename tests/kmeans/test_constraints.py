@@ -200,3 +200,22 @@ def test_pins_raise_the_accuracy_on_the_other_rows_of_banking77(data_file):
         )
 
     assert accuracy(pinned=np.where(known, classes, -1)) > accuracy()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pinned": [0, 0, 1, 1]},
+        {"pinned": [0, 0, 1, 1], "sample_weight": [1, 1, 1, 2]},
+        {"size_max": 2, "init": [[0], [9]]},
+    ],
+)
+def test_exemplars_of_the_fit_follow_its_labels(backend, options, tmp_path):
+    x = np.float32([[0], [1], [2], [10]])
+    result = xclust.kmeans(backend.asarray(x), 2, **options)
+    result.save(tmp_path / "model")
+    for each in (result, xclust.KMeansResult.load(tmp_path / "model")):
+        found = backend.to_numpy(each.exemplars(backend.asarray(x), 3))
+        assert np.sort(found).tolist() == [[-1, 0, 1], [-1, 2, 3]]
+    # Other rows, though as many, go to their nearest centres.
+    assert np.sort(result.exemplars(x[::-1], 3)).tolist() == [[1, 2, 3], [-1, -1, 0]]

@@ -229,3 +229,12 @@ def test_metadata_routing_is_as_in_scikit_learn():
         assert scores(xclust.KMeans) == pytest.approx(scores(cluster.KMeans), rel=1e-12)
     with pytest.raises(RuntimeError, match="only available when metadata routing is enabled"):
         xclust.KMeans().set_fit_request(sample_weight=True)
+
+
+def test_a_small_first_batch_joins_the_given_starts(backend):
+    model = xclust.KMeans(3, init=[[0], [10], [20]]).partial_fit(backend.asarray([[1], [11]], "float32"))
+    assert backend.to_numpy(model.cluster_centers_).tolist() == [[1], [11], [20]]
+    model.partial_fit(backend.asarray([[3], [24]], "float32"))
+    assert backend.to_numpy(model.cluster_centers_).tolist() == [[2], [11], [24]]
+    with pytest.raises(ValueError, match="init has 3 centres, but n_clusters is 4"):
+        xclust.KMeans(4, init=[[0], [10], [20]]).partial_fit([[1]])

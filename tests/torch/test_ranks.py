@@ -75,7 +75,9 @@ JOBS = {
     "probe": lambda rank: floats(fed(xclust.torch.KMeansProbe(5, random_state=0), rank, X).compute()),
     "unseeded probe": lambda rank: floats(fed(xclust.torch.KMeansProbe(30, n_init=1), rank, X).compute()),
     "few rows": lambda rank: str(float(fed(xclust.torch.KMeansProbe(101), rank, X).compute()["purity"])),
-    "column order": lambda rank: sharded(rank, x=pd.DataFrame(X, columns=np.roll([7, 8, 9], rank))),
+    "column order": lambda rank: sharded(
+        rank, x=pd.DataFrame(X, columns=np.roll([7, 8, 9], rank)), convert=lambda part: part
+    ),
     "probe option": lambda rank: fed(xclust.torch.KMeansProbe(2, n_init=0), rank, X).compute(),
     "probe width": probe_of_two_widths,
 }

@@ -1,5 +1,6 @@
 """`KMeans`: k-means as a scikit-learn estimator."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -67,6 +68,8 @@ class KMeans(Conventions):
     size_min: int | None = None
     size_max: int | None = None
 
+    _tally: Tally
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -101,6 +104,11 @@ class KMeans(Conventions):
         self.train_size = train_size
         self.size_min = size_min
         self.size_max = size_max
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_tally" in state and self._tally.centers is None:  # pickled before edited centres were followed
+            self._tally = replace(self._tally, centers=Tally.of(self.cluster_centers_).centers)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags

@@ -66,7 +66,8 @@ def kmeans(
         0 labels the rows by the starts.
     tol : float
         Stop when the centres' total squared shift is at most `tol` times the mean variance of the columns.
-        0 runs until no label changes.
+        So that far values cannot end a fit early, that counts up to max(k, 30) times the variance within the
+        clusters. 0 runs until no label changes.
     sample_weight : array of shape (n,), optional
     random_state : int, numpy.random.Generator, numpy.random.RandomState or torch.Generator, optional
     train_size : int, optional

@@ -29,7 +29,7 @@ class Tally:
 
     means: Array
     weights: Array
-    centers: Array = None  # a copy of those that the caller was given; an old pickle has none
+    centers: Array = None  # a copy of those that the caller was given
 
     @classmethod
     def of(cls, centers: Array, weights: Array = None) -> "Tally":
@@ -44,8 +44,6 @@ class Tally:
 
         One that has only changed places takes its rows along. A new one stands for the rows of its place.
         """
-        if self.centers is None:
-            return self
         if centers.shape != self.centers.shape:
             return Tally.of(centers)
         xp, given = namespace(centers), move_like(self.centers, centers)

@@ -1,6 +1,7 @@
 """Which replicates go on, judged from what each iteration reports."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,12 +10,20 @@ from xclust._data.segments import Active
 from xclust._kernels.state import Step
 from xclust._kmeans.repair import Repair
 from xclust._kmeans.run import Run
+from xclust._kmeans.stopping import Stopping
 
 Observer = Callable[[Run, Active], None]
 
 
+class _Report(NamedTuple):
+    """A `step` of these `replicates`, whose shifts may still be on their way from the device."""
+
+    replicates: np.ndarray
+    step: Step
+
+
 class Progress:
-    """Counts iterations, refills empty clusters, and stops replicates whose shift is at most `threshold`.
+    """Counts iterations, refills empty clusters, and stops the replicates that have converged.
 
     Waiting for a report would leave a GPU idle. So where a step can be taken back, the next is queued first.
     If the report then stops a replicate or finds an empty cluster, its centres are put back; the extra pass
@@ -27,17 +36,17 @@ class Progress:
         self,
         run: Run,
         max_iter: int,
-        threshold: float | np.ndarray,
+        stopping: Stopping,
         observe: Observer | None,
         provisional: bool,
     ) -> None:
         self.run, self.max_iter, self.observe, self._provisional = run, max_iter, observe, provisional
-        self._thresholds = threshold + np.zeros(len(run.n_iter))
+        self._stopping = stopping
         # An observer sees each state, and streaming or ranks would wait in any case.
         self._may_lead = observe is None and len(run.labels) == 1 and run.rows.shards.group is None
         self._repair, replicates = Repair(run), len(run.n_iter)
         self._active = Active(np.arange(replicates), run.centers)
-        self._unread: tuple[Active, Step] | None = None
+        self._unread: _Report | None = None
         self._leading = np.zeros(replicates, dtype=bool)  # in the unread step, and not taken back
         self._stale = np.ones(replicates, dtype=bool)  # the centres have moved since the labels were found
 
@@ -63,22 +72,47 @@ class Progress:
             self._read_unread(step)
 
     def _read_unread(self, later: Step | None) -> None:
-        unread, counted = self._unread, self._leading
-        self._unread, self._leading = later and (self._active, later), np.zeros_like(counted)
-        self._leading[self._active.host] = later is not None
-        if unread is not None and (kept := counted[unread[0].host]).any():
-            self._judge(unread[0].host[kept], unread[1].shifts()[kept], later)
+        """Judge the step that has been waiting, and let `later`, which was queued after it, wait instead."""
+        waiting, still_counts = self._unread, self._leading
+        self._unread, self._leading = None, np.zeros_like(still_counts)
+        if later is not None:
+            self._unread = _Report(self._active.host, later)
+            self._leading[self._active.host] = True
+        if waiting is None:
+            return
+        kept = still_counts[waiting.replicates]  # for the others, that step has been taken back
+        if kept.any():
+            self._judge(waiting.replicates[kept], waiting.step.shifts()[kept], later)
 
-    def _judge(self, replicates: np.ndarray, shifts: np.ndarray, later: Step | None) -> None:
-        run, has_empty, thresholds = self.run, shifts.min(axis=1) < 0, self._thresholds[replicates]
-        totals, led = np.maximum(shifts, 0).sum(axis=1), self._leading[replicates]
-        if later is not None and len(back := replicates[led & (has_empty | (totals <= thresholds))]):
-            undone = move_like(back, run.centers)
-            put(run.centers, undone, pick(later.before, undone))
-            self._leading[back] = False
-        for relabelled in set(led[has_empty].tolist()):
-            places = np.flatnonzero(has_empty & (led == relabelled))
-            totals[places[self._repair.refill(replicates[places], shifts[places] < 0, relabelled)]] = np.inf
-        done = totals <= thresholds
+    def _judge(self, replicates: np.ndarray, report: np.ndarray, later: Step | None) -> None:
+        """Count one iteration of these `replicates`, and stop or repair those that need it.
+
+        `report` is a step's shifts. `later` is the step that some of them have already taken since.
+        """
+        run, empty, shifts = self.run, report < 0, np.maximum(report, 0)
         run.n_iter[replicates] += 1
-        run.converged[replicates], self._stale[replicates] = done, (totals > 0) & ~(led & done)
+        has_empty, ran_ahead = empty.any(axis=1), self._leading[replicates]
+        may_stop = self._stopping.may_stop(replicates, shifts, run.n_iter[replicates])
+        if later is not None:
+            self._take_back(replicates[ran_ahead & (has_empty | may_stop)], later)
+
+        refilled, done = np.zeros_like(may_stop), np.zeros_like(may_stop)
+        # Both look at the labels that the centres came from. Running ahead has made those the previous ones.
+        for ahead in set(ran_ahead[has_empty | may_stop].tolist()):
+            if (own := has_empty & (ran_ahead == ahead)).any():
+                refilled[own] = self._repair.refill(replicates[own], empty[own], relabelled=ahead)
+            if (own := may_stop & ~refilled & (ran_ahead == ahead)).any():
+                judged = run.one_pass_ago() if ahead else run
+                done[own] = self._stopping.stops(replicates[own], shifts[own], judged)
+
+        run.converged[replicates] = done
+        moved = refilled | shifts.any(axis=1)
+        # One that stops after running ahead already has the labels of its final centres.
+        self._stale[replicates] = moved & ~(ran_ahead & done)
+
+    def _take_back(self, replicates: np.ndarray, step: Step) -> None:
+        """Put their centres where they were before `step`."""
+        if len(replicates):
+            indices = move_like(replicates, self.run.centers)
+            put(self.run.centers, indices, pick(step.before, indices))
+            self._leading[replicates] = False

@@ -6,7 +6,6 @@ import numpy as np
 
 from xclust._backends import chunks, move_like, put, to_host
 from xclust._data.segments import Active
-from xclust._kernels.state import Assignment
 from xclust._kmeans.run import Run
 
 _SPARE = 4  # rows fetched for each empty cluster, since some may be equal
@@ -28,11 +27,10 @@ class Repair:
 
         Costs are by the labels that the centres came from, which are the previous ones if it is `relabelled`.
         """
-        run, rows = self.run, self.run.rows
-        labels = [Assignment(own.previous, None, False) for own in run.labels] if relabelled else run.labels
+        run, rows = self.run.one_pass_ago() if relabelled else self.run, self.run.rows
         chosen: list[np.ndarray] = []
         for group in chunks(len(replicates), max(1, _MOST_COSTS // rows.total_rows)):
-            costs = to_host(Run(rows, run.centers, labels).costs(Active(replicates[group], run.centers)))
+            costs = to_host(run.costs(Active(replicates[group], run.centers)))
             chosen += map(self._choose, replicates[group], costs, _SPARE * empty[group].sum(axis=1))
         counts = np.array([len(each) for each in chosen])
         if counts.any():

@@ -206,6 +206,12 @@ class Rows:
         """The inertia that a weighted cost of 1 stands for."""
         return self.weight_unit * self.distance.unit(self.d)
 
+    def total_weights(self, replicates: np.ndarray) -> float | np.ndarray:
+        """The sum of the weights of these replicates' rows, over all ranks."""
+        if self.weights is None:
+            return self.total_rows
+        return float(self.shards.total(ordered_sum(self.weights[None, :] + 0))[0])
+
     def total_cost(self, costs: Array) -> float:
         """The weighted sum of the rows' `costs`, over all ranks."""
         return float(self.shards.total(ordered_sum(self.weighted(costs)[None, :] + 0))[0])

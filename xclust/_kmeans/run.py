@@ -23,6 +23,10 @@ class Run:
         xp = self.rows.xp
         return xp.astype(self.rows.join([own.current[replicate, :] for own in self.labels]), xp.int64)
 
+    def one_pass_ago(self) -> "Run":
+        """The same centres, with the labels from before the last pass."""
+        return Run(self.rows, self.centers, [Assignment(own.previous, None, False) for own in self.labels])
+
     def _costs(self, active: Active) -> Iterator[tuple[Block, Array]]:
         row_costs = self.rows.distance.row_costs(self.rows.path)
         for block, own in zip(self.rows.blocks, self.labels, strict=True):

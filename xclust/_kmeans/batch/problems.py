@@ -54,6 +54,9 @@ class Problems(Rows):
         own = (each[problems.host] for each in (self.real, self.shares, self.sizes, self.scales))
         return Problems(self.block.head(self.stride, problems), self.distance, self.path, *own)
 
+    def total_weights(self, replicates: np.ndarray) -> np.ndarray:
+        return self.shares[replicates].sum(axis=1)
+
     def scaled(self, centers: Array) -> Array:
         """The caller's (B, k, d) float64 `centers` among the points."""
         return centers * move_like(self.scales, self.like)[:, None, None]
