@@ -51,7 +51,8 @@ class LazySource(Source):
         return super().read(pieces) if self._view is None else map(self._view, super().read(pieces))
 
     def take(self, piece: slice, rows: np.ndarray) -> Array:
-        return pick(self._x, rows + piece.start)
+        taken = pick(self._x, rows + piece.start)
+        return taken if self._view is None else self._view(taken)
 
     def row_name(self, row: int) -> str:
         return self._x.row_name(row)
