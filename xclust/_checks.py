@@ -9,7 +9,7 @@ import numpy as np
 
 from xclust._backends import Array, backend_of, is_sparse, namespace, on_host, tiles
 from xclust._backends.columns import by_name, columns_of
-from xclust._backends.frames import as_numbers, holds_vectors
+from xclust._backends.frames import as_numbers, has_masked, holds_vectors
 from xclust._backends.lazy import LazyMatrix, in_memory, place_of
 from xclust._backends.parts import Parts, Stored, is_read_by_slices, is_stored
 from xclust._backends.sparse import SparseRows, canonical, dense_like
@@ -24,6 +24,8 @@ def check_numbers(value: Any, name: str) -> Array:
     """`value` as a dense array of real numbers, in a dtype that its library can compute with."""
     if is_sparse(value):
         raise TypeError(f"{name} is sparse; pass a dense array")
+    if has_masked(value):
+        raise ValueError(f"{name} has masked values; drop or fill them")
     try:
         array = as_numbers(value)
         array = backend_of(array).computable(array)

@@ -115,7 +115,8 @@ def test_times_are_not_clustered_as_ticks(frame, unit):
 
 def test_masked_values_are_refused_in_any_container():
     masked = np.ma.masked_equal(X, 2)
-    for x in (masked, list(masked), [X[0], masked[4]], [X, masked], pd.Series(list(masked))):
+    variable = type("Variable", (), {"__array__": lambda *_, **__: masked})()
+    for x in (masked, list(masked), [X[0], masked[4]], [X, masked], pd.Series(list(masked)), variable):
         with pytest.raises(ValueError, match="masked values"):
             xclust.kmeans(x, 2)
     with pytest.raises(ValueError, match="masked values"):

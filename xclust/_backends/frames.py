@@ -35,6 +35,11 @@ def has_masked(value: Any) -> bool:
     )
 
 
+def _check_unmasked(value: Any) -> None:
+    if has_masked(value):
+        raise ValueError("it has masked values; drop or fill them")
+
+
 def _is_temporal(dtype: Any) -> bool:
     """Whether a polars dtype holds dates, times or durations."""
     inner = [field.dtype for field in getattr(dtype, "fields", ())]
@@ -42,14 +47,12 @@ def _is_temporal(dtype: Any) -> bool:
     return dtype.is_temporal() or any(map(_is_temporal, inner))
 
 
-def _check_nothing_hidden(value: Any) -> None:
-    """Raise for what would pass for numbers once it is in an array."""
-    if has_masked(value):
-        raise ValueError("it has masked values; drop or fill them")
+def _check_no_times(value: Any) -> None:
+    """Raise for a polars column of times, which would pass for numbers once it is in an array."""
     if isinstance(value, list | tuple):
         for frame in value if value and raw_names(value[0]) else ():
-            _check_nothing_hidden(frame)
-    elif type(value).__module__.partition(".")[0] == "polars":  # which would give their ticks
+            _check_no_times(frame)
+    elif type(value).__module__.partition(".")[0] == "polars":
         for name, dtype in (value.schema if raw_names(value) else {value.name: value.dtype}).items():
             if _is_temporal(dtype):
                 raise TypeError(f"column {name!r} holds {dtype}; leave it out, or convert it to numbers")
@@ -59,7 +62,7 @@ def as_numbers(value: Any) -> Array:
     """`as_array`, where a list or a column of vectors is their rows, in the library of the first."""
     if type(value) is np.ndarray and value.dtype != object:
         return as_array(value)
-    _check_nothing_hidden(value)
+    _check_no_times(value)
     value = without_index(value)
     if isinstance(value, list | tuple) and value and raw_names(value[0]):
         value = list(map(without_index, value))
@@ -67,7 +70,7 @@ def as_numbers(value: Any) -> Array:
     if is_list and _is_vector(value[0]) and _needs_stacking(value):
         return _stacked(value)
     try:
-        array = as_array(value)
+        array = _as_unmasked_array(value)
     except ValueError:
         if is_list:
             _check_lengths(value)
@@ -84,6 +87,13 @@ def as_numbers(value: Any) -> Array:
         column = (raw_names(value) or range(array.shape[1]))[vectors[0]]
         raise ValueError(f"column {column!r} holds vectors; pass that column alone")
     return array
+
+
+def _as_unmasked_array(value: Any) -> Array:
+    if backend_of(value) is backend_of(np.empty(0)):
+        value = np.asanyarray(value)  # a NetCDF variable gives a masked array
+        _check_unmasked(value)
+    return as_array(value)
 
 
 def _needs_stacking(vectors: Sequence[Any]) -> bool:
@@ -106,7 +116,7 @@ def _check_lengths(vectors: Sequence[Any]) -> None:
 
 def _stacked(vectors: Sequence[Any]) -> Array:
     _check_lengths(vectors)
-    _check_nothing_hidden(vectors)
+    _check_unmasked(vectors)
     vectors = by_name(vectors, columns_of(vectors), "the list", "row 0")
     first = as_array(vectors[0])
     if backend_of(vectors[0]) is backend_of(np.empty(0)):

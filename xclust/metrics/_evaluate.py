@@ -92,7 +92,7 @@ def evaluate(
         }
     )
     if sharded:
-        check_same_columns(shards.gather(partition and columns_of(x)), "x")
+        check_same_columns(shards.gather(columns_of(x) if partition else None), "x")
     found: dict[str, float] = {}
     if table is not None:
         if sharded:
