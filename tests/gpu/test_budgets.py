@@ -1,5 +1,7 @@
 """A launch costs the host microseconds, and a wait drains the GPU's queue. Each call has a budget of both."""
 
+import math
+import traceback
 from collections import defaultdict
 from importlib import import_module
 
@@ -8,7 +10,8 @@ import pytest
 
 import xclust
 from tests.kmeans.support import blobs, mixture, naive_lloyd
-from xclust._kmeans import starts
+from xclust._backends import backend_of, standard
+from xclust._kmeans import seeding, starts
 
 
 @pytest.fixture
@@ -28,6 +31,73 @@ def counted(rehearsed):
 def fused(backend, rehearsed):
     if not backend.fused:
         pytest.skip("concerns the fused path")
+
+
+@pytest.fixture
+def portable(backend, rehearsed):
+    if backend.fused:
+        pytest.skip("concerns the portable path")
+
+
+def logged_seeding(rehearsed, monkeypatch, x, k, **options):
+    """The log of k-means++ and its starts. The fit ends there."""
+    seed = seeding.plus_plus_starts
+
+    def seed_only(assigner, *arguments):
+        with rehearsed.logged() as log:
+            found = seed(assigner, *arguments)
+        raise LookupError(log, found)
+
+    monkeypatch.setattr(starts, "plus_plus_starts", seed_only)
+    with pytest.raises(LookupError) as stopped:
+        xclust.kmeans(x, k, init="k-means++", random_state=0, **options)
+    return stopped.value.args
+
+
+def test_a_large_portable_iteration(backend, portable, rehearsed, monkeypatch):
+    """An eighth of 100,000 rows in an eighth of the scratch, which makes as many tiles."""
+    monkeypatch.setattr(standard, "DEVICE_TILE", standard.DEVICE_TILE // 8)
+    n, d, k = 100_000 // 8, 128, 1024
+    x, logs = backend.asarray(mixture(n, d, k)), []
+    for max_iter in (1, 2):
+        with rehearsed.logged() as log:
+            xclust.kmeans(x, k, init=x[:k], max_iter=max_iter, tol=0)
+        logs.append(log)
+    launches, waits, products = (
+        logs[1].total(kind) - logs[0].total(kind) for kind in ("launch", "wait", "product")
+    )
+    assert launches <= 100
+    assert waits <= 3
+    # The float32 screen, and float64 for the few rows in doubt. Sums take no product.
+    assert n * k * (d + 1) <= products < 1.01 * n * k * (d + 1)
+
+
+def test_portable_seeding(backend, portable, rehearsed, monkeypatch):
+    """100,000 rows and 1,024 centres. The columns change no count but that of a few tiles."""
+    x = backend.asarray(mixture(100_000, 8, 1))
+    log, _ = logged_seeding(rehearsed, monkeypatch, x, 1024, n_init=1)
+    assert log.total("launch") <= 4000
+
+
+def test_a_gpu_draws_the_sample_of_many_rows_itself(backend, portable, rehearsed, monkeypatch):
+    n = 300_000
+    x, weights = mixture(n, 2, 5), np.random.default_rng(0).integers(3, size=n) * 0.7
+    x[-2:], weights[-2:] = [[0, 1e6], [1e4, 0]], [0, 1]
+    _, expected = logged_seeding(rehearsed, monkeypatch, x, 5, n_init=2, sample_weight=weights)
+    rows, adapter, fetched = backend.asarray(x), type(backend_of(backend.asarray(x))), []
+    fetch = adapter.to_host
+
+    def noted(self, array):
+        if "plus_plus_starts" in (frame.name for frame in traceback.extract_stack()):
+            fetched.append(math.prod(array.shape))
+        return fetch(self, array)
+
+    monkeypatch.setattr(adapter, "to_host", noted)
+    log, found = logged_seeding(rehearsed, monkeypatch, rows, 5, n_init=2, sample_weight=weights)
+    assert 0 < max(fetched) < n / 100
+    assert log.total("upload") < n
+    np.testing.assert_array_equal(backend.to_numpy(found), expected)
+    assert expected.max(axis=(1, 2)).tolist() == [1e4, 1e4]
 
 
 def test_an_iteration(backend, counted):
@@ -57,7 +127,7 @@ def test_running_ahead_changes_no_result(backend, fused, max_iter):
 )
 def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launches):
     """The sizes of G1, G3 and G4, but for the columns. Kernels that only choose rows are counted, not run."""
-    launch, seed = import_module("xclust._kernels.runtime.launch"), starts.plus_plus_starts
+    launch = import_module("xclust._kernels.runtime.launch")
     call, outputs = launch.Kernel.__call__, defaultdict(str, screen="current", take_and_draw="chosen")
 
     def count_only(kernel, grid, *arguments, **constants):
@@ -68,20 +138,12 @@ def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launc
             launch.torch.Tensor.numpy(plain(arguments[kernel.function.arg_names.index(output)])).fill(0)
         return None
 
-    def seed_only(assigner, *arguments):
-        with rehearsed.logged() as log:
-            seed(assigner, *arguments)
-        raise LookupError(log)
-
     plain = import_module("tests.rehearsal.torch_cuda").plain
     monkeypatch.setattr(launch.Kernel, "__call__", count_only)
-    monkeypatch.setattr(starts, "plus_plus_starts", seed_only)
     monkeypatch.setattr(
         "xclust._kernels.dispatch._passed", type("All", (), {"__contains__": lambda *_: True})()
     )
-    with pytest.raises(LookupError) as stopped:
-        xclust.kmeans(backend.asarray(mixture(n, 4, 1)), k, n_init=replicates, random_state=0)
-    (log,) = stopped.value.args
+    log, _ = logged_seeding(rehearsed, monkeypatch, backend.asarray(mixture(n, 4, 1)), k, n_init=replicates)
     assert "take_and_draw" in {event.name for event in log}
     assert log.total("launch") <= launches
     assert log.total("wait") <= 6

@@ -210,7 +210,10 @@ class Backend:
             return self.xp.sum(scratch, axis=-1)
         while width > IN_TURN:
             half = width // 2
-            scratch[..., :half] += scratch[..., width - half : width]
+            if width % 2:
+                scratch[..., :half] += scratch[..., width - half : width]
+            else:  # in place is slower, as the halves seem to overlap
+                scratch = scratch[..., :half] + scratch[..., half:width]
             width -= half
         total = scratch[..., 0] + (scratch[..., 1] if width > 1 else 0)
         for column in range(2, width):

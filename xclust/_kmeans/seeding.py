@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from xclust._backends import Array, cityblock_distances, move_like, namespace, on_host, pick, to_host
+from xclust._backends import Array, cityblock_distances, move_like, namespace, on_host, pick, put, to_host
 from xclust._backends.sparse import less_point, with_values
 from xclust._data.sparse import sparse_points
 from xclust._kernels.seeds import seeds_on
@@ -22,6 +22,8 @@ from xclust._kmeans.survey import Survey
 from xclust._shards import Shards
 
 LEAST_SAMPLE, _SAMPLE_PER_CENTER = 1024, 32  # rows: time grows with the sample, and so does quality
+_HOST_ROWS = 1 << 17  # up to here the host draws a sample sooner than a GPU's launches and waits would
+_CHANCES = 2.0**40  # in all. They are whole numbers, as a running sum of floats does not repeat on a GPU
 _CLEAR_OF_NOISE = 50  # less would trust a coarser lattice; more would seed more often in slow float64
 _LEAST_POOL = 8  # centres: a smaller pool has too few good candidates to go round
 _POOLED_TRIALS, _FINALISTS = 4, 2  # for each centre
@@ -48,18 +50,31 @@ def plus_plus_starts(
 
     `anchors` are centres that are there already.
     """
-    rows, survey, size, weights = assigner.rows, assigner.survey, sample_size(k), assigner.rows.free_weights()
+    rows, survey, size = assigner.rows, assigner.survey, sample_size(k)
     uniforms = stream.random((replicates, k, trials_for(k)))
-    radii = to_host(survey.radii if anchors is None else assigner.nearest(anchors).costs_of())
+    like = np.empty(0) if on_host(rows.like) or rows.total_rows <= _HOST_ROWS else rows.like
+    xp, weights = namespace(like), _free_weights(rows, like)
+    radii = move_like(survey.radii if anchors is None else assigner.nearest(anchors).costs_of(), like)
     seed = _seed if anchors is None else _seed_around
-    if (rows.counted_rows if rows.pins is None else _sum(rows.shards, weights > 0)) <= 2 * size:
+    free = rows.counted_rows if rows.pins is None else sum(rows.shards.gather(int(xp.count_nonzero(weights))))
+    if free <= 2 * size:
         return seed(survey, radii, weights, uniforms)
     sampled = first_sample(rows.shards, weights, radii, size, shared)
     starts = seed(survey, radii, sampled, uniforms)
-    costs = to_host(assigner.nearest(starts[0, ...]).costs_of())
-    costs = costs if anchors is None else np.minimum(costs, radii)
+    costs = move_like(assigner.nearest(starts[0, ...]).costs_of(), like)
+    costs = costs if anchors is None else xp.minimum(costs, radii)
     more = overlooked_sample(rows.shards, weights, costs, sampled, k, shared)
     return starts if more is None else seed(survey, radii, sampled + more, uniforms)
+
+
+def _free_weights(rows: Rows, like: Array) -> Array:
+    """`Rows.free_weights` beside `like`."""
+    xp = namespace(like)
+    if rows.weights is None:
+        weights = xp.ones(rows.n, dtype=xp.float64, device=like.device)
+    else:
+        weights = move_like(rows.weights, like)
+    return weights if rows.pins is None else xp.where(move_like(rows.pins < 0, like), weights, 0.0)
 
 
 def trials_for(k: int) -> int:
@@ -71,8 +86,8 @@ def sample_size(k: int) -> int:
 
 
 def first_sample(
-    shards: Shards, weights: np.ndarray, radii: np.ndarray, size: int, stream: np.random.Generator
-) -> np.ndarray:
+    shards: Shards, weights: Array, radii: Array, size: int, stream: np.random.Generator
+) -> Array:
     """Half goes by weight and half by distance from the middle, so that remote rows are in it."""
     remote = weights * radii
     importance = weights / _sum(shards, weights) + remote / (_sum(shards, remote) or 1.0)
@@ -80,37 +95,48 @@ def first_sample(
 
 
 def overlooked_sample(
-    shards: Shards, weights: np.ndarray, costs: np.ndarray, sampled: np.ndarray, k: int,
-    stream: np.random.Generator,
-) -> np.ndarray | None:  # fmt: skip
+    shards: Shards, weights: Array, costs: Array, sampled: Array, k: int, stream: np.random.Generator
+) -> Array | None:
     """A quarter as many more, if a small cluster has slipped through: its rows cost more than any sampled."""
-    worst_sampled = max(shards.gather(costs[sampled > 0].max(initial=0)))
-    overlooked = np.where(costs > 2 * worst_sampled, weights * costs, 0)
-    if _sum(shards, overlooked) <= _sum(shards, weights * costs) / (2 * k):
+    xp, weighted = namespace(costs), weights * costs
+    worst_sampled = float(xp.max(xp.where(sampled > 0, costs, 0.0))) if costs.shape[0] else 0.0
+    overlooked = xp.where(costs > 2 * max(shards.gather(worst_sampled)), weighted, 0.0)
+    if _sum(shards, overlooked) <= _sum(shards, weighted) / (2 * k):
         return None
     return _sample(shards, weights, overlooked, sample_size(k) // 4, stream)
 
 
-def _sum(shards: Shards, values: np.ndarray) -> float:
-    return sum(shards.gather(float(values.sum())))
+def _sum(shards: Shards, values: Array) -> float:
+    return sum(shards.gather(float(namespace(values).sum(values))))
 
 
 def _sample(
-    shards: Shards, weights: np.ndarray, importance: np.ndarray, size: int, stream: np.random.Generator
-) -> np.ndarray:
-    """New weights, zero for all but `size` rows over all ranks, with the old ones as their expectation."""
-    running, n = np.cumsum(importance), len(weights)
-    edges = np.cumsum([0.0, *shards.gather(float(running[-1]) if n else 0.0)])
+    shards: Shards, weights: Array, importance: Array, size: int, stream: np.random.Generator
+) -> Array:
+    """New weights, zero for all but `size` rows over all ranks, with the old ones as their expectation.
+
+    The host's work follows `size`, and not the number of rows.
+    """
+    xp = namespace(weights)
+    chances = xp.astype(xp.round(importance / _sum(shards, importance) * _CHANCES), xp.int64)
+    running = xp.cumulative_sum(chances)
+    edges = np.cumsum([0, *shards.gather(int(running[-1]) if running.shape[0] else 0)])
     step = edges[-1] / size
-    targets = (np.arange(size) + stream.random(size)) * step - edges[shards.rank]
-    drawn = np.searchsorted(running, targets[targets >= 0], side="right")
-    drawn, copies = np.unique(drawn[drawn < n], return_counts=True)
-    sampled = np.zeros(n)
-    sampled[drawn] = weights[drawn] * copies * step / importance[drawn]
+    targets = ((np.arange(size) + stream.random(size)) * step).astype(np.int64)
+    targets = (
+        targets[(targets >= edges[shards.rank]) & (targets < edges[shards.rank + 1])] - edges[shards.rank]
+    )
+    sampled = xp.zeros_like(weights)
+    if len(targets):
+        drawn = to_host(xp.searchsorted(running, move_like(targets, running), side="right"))
+        drawn, copies = (move_like(each, weights) for each in np.unique(drawn, return_counts=True))
+        # How many times as often a row was drawn as it is on average.
+        luck = xp.astype(copies, xp.float64) * float(step) / xp.astype(pick(chances, drawn), xp.float64)
+        put(sampled, drawn, pick(weights, drawn) * luck)
     return sampled
 
 
-def _seed(survey: Survey, radii: np.ndarray, weights: np.ndarray, uniforms: np.ndarray) -> Array:
+def _seed(survey: Survey, radii: Array, weights: Array, uniforms: np.ndarray) -> Array:
     """Greedy k-means++ on the rows of positive weight: on a lattice, unless that proves too coarse."""
     rows, rounds = survey.rows, rounds_for(*uniforms.shape[1:])
     kept, indices, shares, radii = _gathered(rows, weights, radii)
@@ -124,7 +150,7 @@ def _seed(survey: Survey, radii: np.ndarray, weights: np.ndarray, uniforms: np.n
     return rows.fetch(indices[choose_among(_exact_sample(survey, kept, shares), uniforms, rounds)[0]])
 
 
-def _seed_around(survey: Survey, costs: np.ndarray, weights: np.ndarray, uniforms: np.ndarray) -> Array:
+def _seed_around(survey: Survey, costs: Array, weights: Array, uniforms: np.ndarray) -> Array:
     """The same in float64, where the rows already have centres at these `costs`."""
     rows, (first, *rounds) = survey.rows, rounds_for(*uniforms.shape[1:])
     kept, indices, shares, costs = _gathered(rows, weights, costs)
@@ -134,10 +160,11 @@ def _seed_around(survey: Survey, costs: np.ndarray, weights: np.ndarray, uniform
     return rows.fetch(indices[chosen])
 
 
-def _gathered(rows: Rows, weights: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
+def _gathered(rows: Rows, weights: Array, values: Array) -> tuple[np.ndarray, ...]:
     """This rank's rows of positive weight; and over all ranks, their indices, shares and `values`."""
-    kept = np.flatnonzero(weights)
-    parts = rows.shards.gather((kept + rows.first, weights[kept], values[kept]))
+    (kept,) = namespace(weights).nonzero(weights)
+    kept, weights, values = map(to_host, (kept, pick(weights, kept), pick(values, kept)))
+    parts = rows.shards.gather((kept + rows.first, weights, values))
     indices, shares, values = (np.concatenate(column) for column in zip(*parts, strict=True))
     return kept, indices, shares / shares.sum(), values
 

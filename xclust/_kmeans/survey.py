@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xclust._backends import Array, move_like, small_tiles, to_host
+from xclust._backends import Array, move_like, pick, small_tiles, to_host
 from xclust._data.sparse import sparse_sums
 from xclust._kernels.state import Precision, Rule
 from xclust._kmeans.distances import squared_distances_to
@@ -26,9 +26,10 @@ class Survey:
         rows, count = self.rows, min(_PROBE_ROWS, self.rows.counted_rows)
         places = np.arange(count) * rows.counted_rows // count
         if rows.counted_rows < rows.total_rows:
-            counted = np.flatnonzero(to_host(rows.weights > 0))
-            places -= sum(rows.shards.gather(len(counted))[: rows.shards.rank])
-            return to_host(rows.collect(counted[places[(places >= 0) & (places < len(counted))]]))
+            (counted,) = rows.xp.nonzero(rows.weights)
+            places -= sum(rows.shards.gather(counted.shape[0])[: rows.shards.rank])
+            own = pick(counted, places[(places >= 0) & (places < counted.shape[0])])
+            return to_host(rows.collect(to_host(own)))
         return to_host(rows.fetch(places))
 
     @cached_property

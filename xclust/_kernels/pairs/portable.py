@@ -7,6 +7,7 @@ import numpy as np
 
 from xclust._backends import (
     Array,
+    backend_of,
     chunks,
     cityblock_distances,
     has_float64,
@@ -14,6 +15,8 @@ from xclust._backends import (
     namespace,
     on_host,
     pick,
+    put,
+    squared_lengths,
     tiles,
     to_float64,
     to_host,
@@ -26,6 +29,9 @@ from xclust._kernels.pairs.sparse import sparse_distances
 # The expanded formula errs by a few times 2**-53 of the two squared norms. Below this share of them, a square
 # then has fewer than eleven good digits.
 _DOUBT = 2.0**-14
+_NARROW_DOUBT = 2.0**-2  # the same in float32, for six good digits
+_MOST_REDONE = 1 / 256  # of a tile's squares: more cost as much as the whole tile in float64
+_NARROW_FEATURES = 32  # with fewer, many pairs are in doubt, and the product is not what takes the time
 _PILOT_ROWS = 16
 _FEATURES_AT_ONCE = 128
 
@@ -59,6 +65,38 @@ def squared_distances(a: Array, b: Array) -> Array:
         pieces = tiles(rows.shape[0], a.shape[1], a)
         differences = (pick(a, rows[piece]) - pick(b, columns[piece]) for piece in pieces)
         squares[doubtful] = xp.concat([xp.sum(each * each, axis=1) for each in differences])
+    return squares
+
+
+def _narrow_squares(a: Array, b: Array) -> Array | None:
+    """`squared_distances` to about 1e-6 by a float32 product, or None if too many cancel."""
+    xp = namespace(a)
+    origin = xp.mean(a, axis=0)
+    left, right = (xp.astype(side - origin, xp.float32, copy=False) for side in (a, b))
+    norms = squared_lengths(left)[:, None]
+    limits, most = (2 * _NARROW_DOUBT) * norms, _MOST_REDONE * b.shape[0]
+    left *= -2
+
+    def squares_of(rows: slice) -> Array:
+        squares = left[rows, :] @ right.T
+        squares += norms[rows, :] + other_norms
+        return squares
+
+    other_norms, pilot = squared_lengths(right), slice(0, a.shape[0], -(-a.shape[0] // _PILOT_ROWS))
+    if int(xp.count_nonzero(squares_of(pilot) <= limits[pilot, :])) > _PILOT_ROWS * (1 + most):
+        return None
+    squares = squares_of(slice(0, a.shape[0]))
+    flat = xp.reshape(squares, (-1,))  # a view
+    (doubts,) = xp.nonzero(xp.reshape(squares <= limits, (-1,)))
+    for piece in tiles(doubts.shape[0], 8 * a.shape[1], a):
+        pairs = doubts[piece]
+        put(
+            flat,
+            pairs,
+            xp.astype(
+                squared_lengths(pick(a, pairs // b.shape[0]) - pick(b, pairs % b.shape[0])), xp.float32
+            ),
+        )
     return squares
 
 
@@ -114,14 +152,31 @@ def _summed_differences(a: Array, b: Array, *, squared: bool) -> Array:
     return total
 
 
-def distances_between(a: Array, b: Array, metric: str) -> Array:
-    """The distances between two results of `OrderedRows.read`."""
+def read(points: OrderedRows, rows: slice) -> Array:
+    """`OrderedRows.read`, but in float32 where that is exact and its products will be used."""
+    values = points.read(rows)
+    narrow = _takes_narrow_products(points) and points.exact_in_float32
+    return namespace(values).astype(values, namespace(values).float32) if narrow else values
+
+
+def _takes_narrow_products(points: OrderedRows) -> bool:
+    x = points.x
+    if isinstance(x, SparseRows) or points.metric == "cityblock" or x.shape[1] < _NARROW_FEATURES:
+        return False
+    return points.narrow and has_float64(x) and backend_of(x).steady_float(x) == namespace(x).float32
+
+
+def distances_between(a: Array, b: Array, points: OrderedRows) -> Array:
+    """The distances between two results of `read`."""
+    xp, metric = namespace(a), points.metric
     if isinstance(a, SparseRows):
         return sparse_distances(a, b, metric)
     if metric == "cityblock":
         return _summed_differences(a, b, squared=False)
-    squares = squared_distances(a, b)
-    return namespace(a).sqrt(squares) if metric == "euclidean" else squares
+    squares = _narrow_squares(a, b) if _takes_narrow_products(points) else None
+    if squares is None:
+        squares = squared_distances(*(xp.astype(side, widest_float(side), copy=False) for side in (a, b)))
+    return xp.astype(xp.sqrt(squares) if metric == "euclidean" else squares, widest_float(a), copy=False)
 
 
 class _Block:
@@ -130,7 +185,7 @@ class _Block:
     def __init__(self, points: OrderedRows, rows: slice, codes: np.ndarray, bounds: np.ndarray) -> None:
         x = points.x
         self.source = points.order[rows]
-        self.values = None if points.metric == "precomputed" else points.read(rows)
+        self.values = None if points.metric == "precomputed" else read(points, rows)
         self.first, self.last = int(codes[rows.start]), int(codes[rows.stop - 1])
         self.finished = self.last - self.first + int(bounds[self.last + 1] == rows.stop)
         self.codes = move_like(codes[rows], x)
@@ -191,7 +246,7 @@ def _distances(points: OrderedRows, a: _Block, b: _Block) -> Array:
         return (
             xp.astype(points.x[a.source[:, None], b.source[None, :]], widest_float(points.x)) * points.scale
         )
-    return distances_between(a.values, b.values, points.metric)
+    return distances_between(a.values, b.values, points)
 
 
 def reduce_pairs(points: OrderedRows) -> PairTotals:

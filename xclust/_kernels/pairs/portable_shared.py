@@ -6,14 +6,14 @@ import numpy as np
 
 from xclust._backends import Array, chunks, move_like, namespace, put
 from xclust._kernels.pairs.points import OrderedRows, Overlay
-from xclust._kernels.pairs.portable import distances_between, tile_side
+from xclust._kernels.pairs.portable import distances_between, read, tile_side
 
 
 class _Block:
     """Consecutive rows, and the clusters of any labelling that have one of them."""
 
     def __init__(self, points: OrderedRows, rows: slice, clusters: np.ndarray) -> None:
-        self.values = points.read(rows)
+        self.values = read(points, rows)
         self.clusters = move_like(clusters.T, self.values)  # (labellings, rows)
         present, first = np.unique(clusters, return_index=True)
         self.present = move_like(present, self.values)
@@ -43,7 +43,7 @@ def reduce_pairs(points: OrderedRows, overlay: Overlay) -> tuple[Array, Array]:
     for block in blocks:
         sums = xp.zeros((sizes.shape[0], block.values.shape[0]), dtype=xp.float64, device=sizes.device)
         for other in blocks:
-            other.add_sums(distances_between(other.values, block.values, points.metric), sums)
+            other.add_sums(distances_between(other.values, block.values, points), sums)
         own.append(xp.take_along_axis(sums, block.clusters, axis=0))
         means = sums / sizes
         least = [

@@ -67,6 +67,7 @@ def choose_among(sample: Sample, uniforms: np.ndarray, rounds: list[Round]) -> C
 
 def _choose_group(sample: Sample, rounds: list[Round], uniforms: Array) -> Choice:
     xp, weights, uniforms = namespace(sample.weights), sample.weights, move_like(uniforms, sample.weights)
+    host_weights = to_host(weights) if any(each.places > 1 for each in rounds) else None
     closest = xp.full(
         (uniforms.shape[0], weights.shape[-1]),
         float(sample.farthest),
@@ -79,16 +80,14 @@ def _choose_group(sample: Sample, rounds: list[Round], uniforms: Array) -> Choic
     for each in rounds:
         drawn = _draw(closest * weights, each.draws(uniforms), sample.whole)
         distances = xp.reshape(sample.between(xp.reshape(drawn, (-1,))), (*drawn.shape, -1))
-        if each.finalists:
-            drawn, distances = _best_of_pool(weights, closest, drawn, distances, each.finalists * each.places)
-        for place in range(each.places):
-            winner, closest = _take_best(
-                weights, closest, drawn[:, place :: each.places], distances[:, place :: each.places, :]
-            )
-            chosen.append(winner)
+        if each.places == 1:
+            slots, closest = _take_best(weights, closest, distances)
+        else:
+            slots, closest = _take_turns(each, host_weights, closest, distances)
+        chosen.append(xp.take_along_axis(drawn, slots, axis=1))
         if not sample.whole:
             closest = xp.where(closest > 0, closest, 0.0)
-    return to_host(xp.stack(chosen, axis=1)), to_host(_totals(closest[:, None, :], weights)[:, 0])
+    return to_host(xp.concat(chosen, axis=1)), to_host(_totals(closest[:, None, :], weights)[:, 0])
 
 
 def _of_each(values: Array, places: Array) -> Array:
@@ -103,27 +102,48 @@ def _totals(costs: Array, weights: Array) -> Array:
     return costs @ weights if weights.ndim == 1 else (costs @ weights[..., None])[..., 0]
 
 
-def _lowered(closest: Array, distances: Array) -> Array:
+def _take_best(weights: Array, closest: Array, distances: Array) -> tuple[Array, Array]:
+    """Each replicate's candidate that leaves the least cost, and each row's cost with it."""
     xp = namespace(closest)
-    return xp.minimum(xp.astype(distances, xp.float64, copy=False), closest[:, None, :])
+    lowered = xp.minimum(xp.astype(distances, xp.float64, copy=False), closest[:, None, :])
+    best = xp.argmin(_totals(lowered, weights), axis=1)[:, None]
+    return best, _of_each(lowered, best)[:, 0, :]
 
 
-def _take_best(weights: Array, closest: Array, drawn: Array, distances: Array) -> tuple[Array, Array]:
-    """The candidate that leaves the least cost, and each row's cost with it."""
-    lowered = _lowered(closest, distances)
-    if drawn.shape[1] == 1:
-        return drawn[:, 0], lowered[:, 0, :]
-    best = namespace(closest).argmin(_totals(lowered, weights), axis=1)[:, None]
-    return _of_each(drawn, best)[:, 0], _of_each(lowered, best)[:, 0, :]
+def _take_turns(each: Round, weights: Array, closest: Array, distances: Array) -> tuple[Array, Array]:
+    """The same for several places, which take turns.
 
+    A round has several only once there are many centres, and a candidate is then nearest to few rows. Those
+    pairs go to the host, where a turn costs little work and no launch.
+    """
+    xp, (replicates, candidates, m) = namespace(closest), distances.shape
+    nearer = distances < xp.astype(closest, distances.dtype, copy=False)[:, None, :]
+    (pairs,) = xp.nonzero(xp.reshape(nearer, (-1,)))
+    offers = to_host(pick(xp.reshape(distances, (-1,)), pairs)).astype(np.float64, copy=False)
+    owners, rows = np.divmod(to_host(pairs), m)  # both count on through the replicates
+    rows += owners // candidates * m
+    costs, shares = to_host(closest).flatten(), np.broadcast_to(weights, closest.shape).ravel()[rows]
 
-def _best_of_pool(
-    weights: Array, closest: Array, drawn: Array, distances: Array, count: int
-) -> tuple[Array, Array]:
-    xp, parts = namespace(closest), tiles(drawn.shape[1], 4 * math.prod(closest.shape), closest)
-    left = xp.concat([_totals(_lowered(closest, distances[:, part, :]), weights) for part in parts], axis=1)
-    ranked = xp.argsort(left, axis=1, stable=True)[:, :count]
-    return _of_each(drawn, ranked), _of_each(distances, ranked)
+    def gains(which: slice | np.ndarray) -> np.ndarray:
+        saved = np.maximum(costs[rows[which]] - offers[which], 0) * shares[which]
+        return np.bincount(owners[which], saved, replicates * candidates)
+
+    entrants = np.broadcast_to(np.arange(candidates), (replicates, candidates))
+    if each.finalists:
+        ranked = np.argsort(-gains(slice(None)).reshape(replicates, -1), axis=1, kind="stable")
+        entrants = ranked[:, : each.finalists * each.places]
+    entrants = entrants + np.arange(replicates)[:, None] * candidates
+    turns = np.full(replicates * candidates, each.places, np.uint8)  # the rest of a pool never gets one
+    turns[entrants] = np.arange(entrants.shape[1]) % each.places
+    turns = turns[owners]
+    by_turn = np.split(np.argsort(turns, kind="stable"), np.bincount(turns, minlength=each.places).cumsum())
+    winners = np.empty((replicates, each.places), np.int64)
+    for place, which in enumerate(by_turn[: each.places]):
+        rivals = entrants[:, place :: each.places]
+        winners[:, place] = rivals[np.arange(replicates), gains(which)[rivals].argmax(axis=1)]
+        won = which[owners[which] == winners[owners[which] // candidates, place]]
+        costs[rows[won]] = np.minimum(costs[rows[won]], offers[won])
+    return move_like(winners % candidates, closest), move_like(costs.reshape(replicates, m), closest)
 
 
 def _draw(scores: Array, uniforms: Array, whole: bool) -> Array:

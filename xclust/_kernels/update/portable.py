@@ -49,7 +49,7 @@ class FloatSums:
             step = tile_size(sums) // max(limbs * width, len(active) * (2 if by_label else k))
             (moved,) = xp.nonzero(xp.any(new != old, axis=0))
             for part in chunks(moved.shape[0], max(k if by_label else 1, step)):
-                ends = xp.take(new, moved[part], axis=1), xp.take(old, moved[part], axis=1)
+                ends = pick(new.T, moved[part]).T, pick(old.T, moved[part]).T
                 sums += xp.reshape(change(self._terms(block, moved[part]), *ends, k), sums.shape)
         if sums is not self.sums:
             put(self.sums, active.device, sums)
@@ -57,10 +57,10 @@ class FloatSums:
     def _terms(self, block: Block, rows: slice | Array) -> Array:
         xp, points, grid = namespace(self.sums), block.points(rows), self.grid
         rest = xp.empty((points.shape[0], self.sums.shape[3]), dtype=xp.float64, device=points.device)
-        rest[:, :-2], rest[:, -2] = points, 2.0**grid.top
+        rest[:, :-2], rest[:, -2], rest[:, -1] = points, 2.0**grid.top, 0.0
         if block.weights is not None:
-            rest[:, :-1] *= pick(block.weights, rows)[:, None]
-        rest[:, :-1] *= 2.0**grid.exponent
+            rest *= pick(block.weights, rows)[:, None]
+        rest *= 2.0**grid.exponent
         rest[:, -1] = 1.0 if block.weights is None else xp.astype(pick(block.weights, rows) > 0, xp.float64)
         limbs = [xp.round(rest)]
         for _ in range(1, grid.limbs):
@@ -92,13 +92,20 @@ class FloatSums:
 def _change_by_label(terms: Array, new: Array, old: Array, k: int) -> Array:
     """What the (replicates * k) sums gain as rows go from their (replicates, rows) `old` labels to `new`."""
     xp, replicates = namespace(terms), new.shape[0]
-    # Each row's (replicate, joined or left) labels; they cancel where it has not moved.
-    ends = xp.stack([new.T, old.T], axis=2)
-    (entries,) = xp.nonzero(xp.reshape((ends[:, :, :1] != ends[:, :, 1:]) & (ends >= 0), (-1,)))
-    pairs = entries // 2
-    sources = pairs // replicates
-    clusters = (pairs - sources * replicates) * k + pick(xp.reshape(ends, (-1,)), entries)
-    signs = 1 - 2 * xp.astype(entries & 1, xp.float64)
+    ends = xp.stack([new.T, old.T], axis=2)  # for each row and replicate, the cluster joined and the one left
+    if replicates == 1:
+        # All these rows have moved, so there is no list to make and wait for. A label of -1 gets the sign 0.
+        ends = xp.reshape(ends, (-1,))
+        labelled = ends >= 0
+        clusters, signs = xp.where(labelled, ends, 0), xp.astype(labelled, xp.float64)
+        signs[1::2] *= -1
+        sources = xp.arange(ends.shape[0], device=terms.device) // 2
+    else:
+        (entries,) = xp.nonzero(xp.reshape((ends[:, :, :1] != ends[:, :, 1:]) & (ends >= 0), (-1,)))
+        pairs = entries // 2
+        sources = pairs // replicates
+        clusters = (pairs - sources * replicates) * k + pick(xp.reshape(ends, (-1,)), entries)
+        signs = 1 - 2 * xp.astype(entries & 1, xp.float64)
     return backend_of(terms).sum_entries(terms, clusters, replicates * k, sources, signs)
 
 
