@@ -164,19 +164,28 @@ def _title(x: torch.Tensor, workload: Workload, variant: str) -> str:
     return f"{workload.name}: {n:,}×{d}, k = {workload.k:,}, R = {workload.replicates}, {variant}"
 
 
-def fixed_row(x: torch.Tensor, workload: Workload, ceiling: float) -> Row:
+def on_portable_path(fit: Callable[[], Any]) -> Any:
+    with xclust.use_kernels("portable"):
+        return fit()
+
+
+def fixed_row(x: torch.Tensor, workload: Workload, ceiling: float, headline: bool) -> Row:
+    """A headline row leaves out the peers that compile or tune kernels, and has the portable path."""
     starts, iterations = starting_rows(x, workload), 2 if workload.toy else ITERATIONS
     fit = partial(fixed_fit, x, workload, starts)
-    peers = {
-        name: peer and partial(peer, x, starts, iterations) for name, peer in _peers(x, workload.toy).items()
-    }
-    if x.dtype == torch.float32 and find_spec("cupy"):
+    others = {"plain torch": plain_torch} if headline else _peers(x, workload.toy)
+    peers = {name: peer and partial(peer, x, starts, iterations) for name, peer in others.items()}
+    if headline:
+        peers["portable path"] = partial(on_portable_path, fit)
+    elif x.dtype == torch.float32 and find_spec("cupy"):
         view = import_module("cupy").from_dlpack
         peers["xclust on CuPy"] = partial(fixed_fit, view(x), workload, view(starts))
     row, answers = timed(_title(x, workload, str(x.dtype).removeprefix("torch.")), workload, fit, peers)
     result = answers.pop("xclust")
     inertia, row.checks["wrong labels"] = audit(x, result.centers, result.labels)
     row.checks["inertia error"] = abs(result.inertia / inertia - 1)
+    if portable := answers.pop("portable path", None):
+        row.checks["same on the portable path"] = torch.equal(portable.centers, result.centers)
     if on_cupy := answers.pop("xclust on CuPy", None):
         row.checks["same on CuPy"] = torch.equal(torch.from_dlpack(on_cupy.centers), result.centers)
     best = int(result.replicate_inertia.argmin())
@@ -197,28 +206,28 @@ def default_row(x: torch.Tensor, workload: Workload) -> Row:
         "20 iterations from given rows": partial(fixed_fit, x, workload, starting_rows(x, workload)),
     }
     ours = partial(fit, max_iter=2) if workload.toy else fit
+    parts["portable path"] = partial(on_portable_path, ours)
     row, answers = timed(_title(x, workload, "k-means++ to convergence"), workload, ours, parts)
     result = answers["xclust"]
     row.checks |= {"iterations": result.n_iter, "wrong labels": audit(x, result.centers, result.labels)[1]}
     return row
 
 
-def _rows(names: list[str], toy: bool) -> Iterator[Row]:
-    """float32 first for all of them, in case time runs out."""
-    ceiling = product_ceiling(toy)
-    for dtype in (torch.float32, torch.float16):
-        for x, workload in loaded(names, toy):
-            yield fixed_row(x.to(dtype), workload, ceiling)
-
-
 def headline_rows(toy: bool) -> Iterator[Row]:
-    yield from _rows(HEADLINE, toy)
+    ceiling = product_ceiling(toy)
+    for x, workload in loaded(HEADLINE, toy):
+        yield fixed_row(x, workload, ceiling, headline=True)
     for x, workload in loaded(HEADLINE, toy):
         yield default_row(x, workload)
 
 
 def other_rows(toy: bool) -> Iterator[Row]:
-    return _rows([name for name in WORKLOADS if name not in HEADLINE], toy)
+    """Beside every peer. The headline's workloads and float32 come first, in case time runs out."""
+    ceiling = product_ceiling(toy)
+    for names in (HEADLINE, [name for name in WORKLOADS if name not in HEADLINE]):
+        for dtype in (torch.float32, torch.float16):
+            for x, workload in loaded(names, toy):
+                yield fixed_row(x.to(dtype), workload, ceiling, headline=False)
 
 
 def streaming_rows(toy: bool) -> Iterator[Row]:

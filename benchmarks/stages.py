@@ -24,6 +24,7 @@ _KERNEL_TESTS = [
     "tests/gpu",
     *(f"tests/kmeans/test_{name}.py" for name in ("hard_cases", "batch", "codebook")),
 ]
+_MAIN_TESTS = ["tests/gpu/test_main_job.py", "tests/kmeans/test_lloyd.py::test_iris_from_its_first_rows"]
 _TOY_TESTS = ["tests/kernels/counts/test_counts.py", "tests/gpu/test_libraries.py"]
 
 
@@ -46,22 +47,28 @@ def all_stages(rehearse: bool, scratch: Path) -> dict[str, Stage]:
         return ["benchmarks", "gpu", *suites, f"--out={scratch}", *toy]
 
     fused = ["cuda-fused", *["cupy-fused"] * bool(find_spec("cupy"))]
-    kernels = [*(_TOY_TESTS if rehearse else _KERNEL_TESTS), "-k", "not nccl and not without_a_build"]
+    kernels = [
+        *(_TOY_TESTS if rehearse else _KERNEL_TESTS),
+        "-k",
+        "not (nccl or without_a_build or main_job)",
+    ]
     return {
-        "check": Stage(90, ["xclust", "check"]),
-        "main": Stage(45, tests(fused, "tests/kmeans/test_lloyd.py", "-k", "its_first_rows")),
-        "compile": Stage(60, ["benchmarks.warm", *toy]),
-        "headline": Stage(130, figures("headline")),
-        "kernels": Stage(80, tests(["cuda", "cuda-fused"], *kernels)),
-        "cupy": Stage(70, tests(["cupy", "cupy-fused"], *kernels), needs="cupy"),
-        "streaming": Stage(40, tests(fused, "tests/data/test_device.py", "-k", "stream or budget")),
+        # These three end within three minutes.
+        "check": Stage(50, ["benchmarks.check_gpu"]),
+        "main": Stage(35, tests(["cuda", *fused], *_MAIN_TESTS, "-rfP")),
+        "headline": Stage(90, figures("headline")),
+        "kernels": Stage(70, tests(["cuda", "cuda-fused"], *kernels)),
+        "compile": Stage(30, ["benchmarks.warm", *toy]),
+        "peers": Stage(75, figures("workloads")),
+        "cupy": Stage(55, tests(["cupy", "cupy-fused"], *kernels), needs="cupy"),
+        "streaming": Stage(25, tests(fused, "tests/data/test_device.py", "-k", "stream or budget")),
         "nccl": Stage(
-            30, tests(fused, "tests/data/test_device.py", "tests/gpu", "-k", "nccl", parallel=False)
+            20, tests(fused, "tests/data/test_device.py", "tests/gpu", "-k", "nccl", parallel=False)
         ),
-        "batches": Stage(50, figures("batches", "codebooks")),
-        "workloads": Stage(100, figures("scores", "streaming", "workloads")),
-        "tiles": Stage(40, figures("tiles")),
-        "rest": Stage(120, tests(["cuda-fused"], *(_TOY_TESTS if rehearse else ["tests"]), "-k", "not nccl")),
+        "batches": Stage(35, figures("batches", "codebooks")),
+        "scores": Stage(30, figures("scores", "streaming")),
+        "tiles": Stage(20, figures("tiles")),
+        "rest": Stage(30, tests(["cuda-fused"], *(_TOY_TESTS if rehearse else ["tests"]), "-k", "not nccl")),
     }
 
 
@@ -92,19 +99,16 @@ def _record(name: str, outcome: str, output: str, out: Path, scratch: Path) -> N
 
 
 def run_stages(stages: dict[str, Stage], python: list[str], budget: float, out: Path, scratch: Path) -> bool:
-    """Whether all passed. The limits stretch to fill the budget, so a stage that runs alone has all of it."""
+    """Whether all passed. The stages to come share the time that is left, in proportion to their limits."""
     deadline, log, passed = time.monotonic() + budget, out / "log.txt", True
-    stretch = max(1, budget / sum(stage.seconds for stage in stages.values()))
+    to_come = sum(stage.seconds for stage in stages.values())
     for name, stage in stages.items():
         start, read = time.monotonic(), log.stat().st_size if log.exists() else 0
+        seconds, to_come = (deadline - start) * stage.seconds / to_come, to_come - stage.seconds
         if not find_spec(stage.needs):
             _record(name, f"not run, as {stage.needs} is not installed", "", out, scratch)
-        elif start >= deadline:
-            _record(name, "not run, for lack of time; run it alone", "", out, scratch)
         else:
-            outcome = run_within(
-                python + stage.arguments, min(stretch * stage.seconds, deadline - start), log
-            )
+            outcome = run_within(python + stage.arguments, seconds, log)
             passed &= outcome == "passed"
             output = log.read_bytes()[read:].decode(errors="replace")
             _record(name, f"{outcome}, {time.monotonic() - start:.0f} s", output, out, scratch)

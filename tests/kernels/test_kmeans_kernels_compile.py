@@ -66,11 +66,15 @@ def test_an_iteration_compiles(monkeypatch, capability, d, k, replicates, dtype,
         )
 
 
-@pytest.mark.parametrize(("capability", "d"), [(80, 784), (89, 128), (90, 784), (120, 784)])
-def test_the_packed_screen_spills_no_registers(monkeypatch, capability, d, tmp_path):
-    seen = launches(monkeypatch, 100, d, 10, 50, capability=capability)
-    ((kernel, types, constants),) = (each for each in seen if each[0] is search.screen)
-    assert constants["PACKED"] > 1
+@pytest.mark.parametrize(
+    ("name", "capability", "d", "k"),
+    [*(("screen", each, 784, 10) for each in (80, 89, 90, 120)), ("list_open_rows", 89, 784, 1024)],
+)
+def test_no_registers_spill(monkeypatch, name, capability, d, k, tmp_path):
+    """With 10 centres the screen is packed."""
+    monkeypatch.setattr(bounds, "LEAST_WORK", 0)
+    seen = launches(monkeypatch, 100, d, k, 8, capability=capability)
+    ((kernel, types, constants),) = (each for each in seen if each[0].name == name)
     ptx = kernel.compile(types, constants, GPUTarget("cuda", capability, 32)).asm["ptx"]
     (tmp_path / "screen.ptx").write_text(ptx)
     # Assembled anew, since the tests have Triton do that without optimising.

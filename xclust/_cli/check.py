@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import xclust
-from xclust._backends import Array, move_like, places, to_host
+from xclust._backends import Array, move_like, on_host, places, to_host
 from xclust._kernels.dispatch import fused_path
 from xclust._text import printable
 
@@ -101,7 +101,7 @@ _JOBS: dict[str, Callable[[Move], None]] = {
 }
 
 
-def check() -> int:
+def check(*, gpu_only: bool = False) -> int:
     """Print the versions and a line for each job. Returns the exit status."""
     print(platform.platform())
     xclust.show_config()
@@ -113,17 +113,23 @@ def check() -> int:
             f"{'GPU':<17}{torch.cuda.get_device_name()}, capability {capability}, CUDA {torch.version.cuda}"
         )
     print()
+    chosen = {place: sample for place, sample in places().items() if not (gpu_only and on_host(sample))}
+    if not chosen:
+        print("There is no GPU to check: neither torch nor CuPy finds one")
+        return 1
     failures = 0
-    for place, sample in reversed(places().items()):  # GPUs first: most of what can go wrong is there
-        for path in ["portable"] if fused_path(sample)[1] else ["portable", "fused"]:
-            for name, job in _JOBS.items():
-                start, cause = time.perf_counter(), ""
-                try:
-                    with xclust.use_kernels(path):
-                        job(partial(move_like, like=sample))
-                except Exception as error:  # whatever it is belongs in the report
-                    failures, cause = failures + 1, printable(f"  {type(error).__name__}: {error}")
-                verdict = f"{'FAIL' if cause else 'pass'}{time.perf_counter() - start:7.2f} s"
-                print(f"{place:<13}{path:<10}{name:<18}{verdict}{cause}", flush=True)
+    runs = [(place, "fused") for place, sample in chosen.items() if not fused_path(sample)[1]]
+    runs += [(place, "portable") for place in chosen]
+    # A GPU's kernels come first: most of what can go wrong is there.
+    for place, path in sorted(runs, key=lambda run: on_host(chosen[run[0]])):
+        for name, job in _JOBS.items():
+            start, cause = time.perf_counter(), ""
+            try:
+                with xclust.use_kernels(path):
+                    job(partial(move_like, like=chosen[place]))
+            except Exception as error:  # whatever it is belongs in the report
+                failures, cause = failures + 1, printable(f"  {type(error).__name__}: {error}")
+            verdict = f"{'FAIL' if cause else 'pass'}{time.perf_counter() - start:7.2f} s"
+            print(f"{place:<13}{path:<10}{name:<18}{verdict}{cause}", flush=True)
     print(f"\n{failures} failed" if failures else "\nAll passed")
     return int(failures > 0)

@@ -183,8 +183,8 @@ def screen_tile(d: int, k: int, replicates: int, shared_memory: int, batch: bool
     """The screen's constants. With few centres, replicates share a tile and so one reading of the rows."""
     width = padded_width(d)
     packed = 8 if k <= 32 and replicates > 1 and not batch else 1
-    roomy = shared_memory >= 160 * 1024
-    # Only GPUs with this much multiply straight from shared memory. On the others the operands take registers
+    roomy = shared_memory >= cuda_bounds.ROOMY
+    # Only GPUs with 200 KB multiply straight from shared memory. On the others the operands take registers
     # too, and 128 packed rows would spill.
     spare_registers = shared_memory >= 200 * 1024
     return {
@@ -240,8 +240,11 @@ class Passes:
             rows.low.new_empty((replicates, n)),
             rows.low.new_empty(replicates, dtype=torch.int32),
         )
-        self.recheck_programs = 8 * device_limits(centers.device)[0]
-        self.bounds = cuda_bounds.HamerlyBounds(rows, centers, search.frame[1]) if plan.bounded else None
+        processors, shared_memory = device_limits(centers.device)
+        self.recheck_programs, exponent = 8 * processors, search.frame[1]
+        self.bounds = (
+            cuda_bounds.HamerlyBounds(rows, centers, exponent, shared_memory) if plan.bounded else None
+        )
 
 
 class TensorCoreSearch:

@@ -17,6 +17,7 @@ from xclust._kernels.state import Assignment
 
 LEAST_WORK = 1 << 36  # products in a screen; a shorter one costs less than keeping bounds
 IDLE_PASSES = 5  # at first nearly every row stays open
+ROOMY = 160 * 1024  # bytes of shared memory, from which wide rows are loaded in three stages
 _MOVERS_AT_ONCE = 128  # one tile of the tensor cores
 _ROUNDING = constexpr(1e-6)  # a few float32 roundings, each of 6e-8
 
@@ -99,18 +100,18 @@ def mover_count(k: int) -> int:
     return 0 if k < 4 * _MOVERS_AT_ONCE else _MOVERS_AT_ONCE * max(1, k // (16 * _MOVERS_AT_ONCE))
 
 
-def mover_tile(width: int) -> dict[str, int]:
+def mover_tile(width: int, shared_memory: int) -> dict[str, int]:
     shape = {"WIDTH": width, "DEPTH": min(width, 64), "ROWS": 128, "CENTERS": _MOVERS_AT_ONCE}
-    return shape | {"num_warps": 8, "num_stages": 3}
+    return shape | {"num_warps": 8, "num_stages": 3 if shared_memory >= ROOMY else 2}  # a third would spill
 
 
 class HamerlyBounds:
     """The bounds of one set of labels. The screen renews them for the rows that it sees."""
 
-    def __init__(self, rows: Halves, centers: torch.Tensor, exponent: int) -> None:
+    def __init__(self, rows: Halves, centers: torch.Tensor, exponent: int, shared_memory: int) -> None:
         (n, width), (replicates, k, _) = rows.values.shape, centers.shape
         self.rows, self.last, self.exponent, self.passes = rows, centers.clone(), exponent, 0
-        self.drift, self.tile = rows.low.new_empty((replicates, k)), mover_tile(width)
+        self.drift, self.tile = rows.low.new_empty((replicates, k)), mover_tile(width, shared_memory)
         upper, lower = (rows.low.new_empty((replicates, n)) for _ in range(2))
         open_rows, lengths = (
             upper.new_empty(size, dtype=torch.int32) for size in (replicates * n, replicates)
