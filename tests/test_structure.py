@@ -42,12 +42,16 @@ USERS = {
 }
 # Each private name that we rely on, its one user, and the versions it has been seen to hold for.
 PRIVATE = {
-    "_nrt": ("_kernels.runtime.cache", "numba", (0, 61), (0, 68)),
-    "_compile_for_args": ("_kernels.runtime.cache", "numba", (0, 61), (0, 68)),
-    "FunctionCache": ("_kernels.runtime.cache", "numba", (0, 61), (0, 68)),
-    "_is_initialized": ("_kernels.runtime.threads", "numba", (0, 61), (0, 68)),
-    "cpu_target": ("_kernels.runtime.lanes", "numba", (0, 61), (0, 68)),
-    "magic_tuple": ("_kernels.runtime.lanes", "numba", (0, 61), (0, 68)),
+    "_nrt": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "_compile_for_args": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "FunctionCache": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "_locator_classes": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "JITCodeLibrary": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "_module_pass_manager": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "_get_module_for_linking": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "_is_initialized": ("_kernels.runtime.threads", "numba", (0, 62), (0, 68)),
+    "cpu_target": ("_kernels.runtime.lanes", "numba", (0, 62), (0, 68)),
+    "magic_tuple": ("_kernels.runtime.lanes", "numba", (0, 62), (0, 68)),
     "ASTSource": ("_kernels.runtime.launch", "triton", (3, 6), (3, 9)),
     "_cuda_getCurrentRawStream": ("_kernels.runtime.launch", "torch", (2, 11), (2, 13)),
     "_torchdynamo_disable": ("_backends.dynamo", "torch", (2, 11), (2, 13)),

@@ -1,6 +1,7 @@
 """Sparse rows: the answers of the same rows as a dense array, at a cost that follows the non-zeros."""
 
 import tracemalloc
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def test_one_seed_gives_the_fit_of_the_dense_rows(case, kernels):
 
 
 def test_lloyd_on_several_panels_and_threads(kernels, monkeypatch):
-    if xclust._kernels.dispatch.choose_path(np.empty(0), "large") == "numba":
+    if find_spec("numba"):
         monkeypatch.setattr("xclust._kernels.runtime.threads._WORK_PER_THREAD", 100)
     x = texts(400, 40, 12)
     labels, centers, inertia, _ = naive_lloyd(x.toarray(), x[:35].toarray())

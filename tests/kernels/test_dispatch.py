@@ -12,6 +12,7 @@ import pytest
 
 import xclust
 from xclust._kernels import dispatch
+from xclust._kernels.runtime.bill import Bill
 
 X = np.eye(4)
 needs_numba = pytest.mark.skipif(not find_spec("numba"), reason="needs numba")
@@ -35,7 +36,8 @@ def python(code, **environment):
 
 
 def large_job():
-    return dispatch.choose_path(X, "large", "kmeans64")
+    with dispatch.chosen_path(X, Bill((), 1e3)) as path:
+        return path
 
 
 def test_a_fit_and_predict_take_the_path_that_was_asked_for(backend):
@@ -87,8 +89,9 @@ def test_without_numba_auto_is_portable_and_fused_names_it():
 import sys
 sys.modules["numba"] = None
 import numpy as np, xclust
-from xclust._kernels.dispatch import choose_path
-print("took", choose_path(np.eye(4), "large", "kmeans64"))
+from xclust._kernels.dispatch import Bill, chosen_path
+with chosen_path(np.eye(4), Bill(("sums64",), 1e3)) as path:
+    print("took", path)
 xclust.show_config()
 try:
     with xclust.use_kernels("fused"):
@@ -107,8 +110,9 @@ def test_a_kernel_that_fails_is_not_replaced_in_silence(monkeypatch):
     def broken(*arguments):
         raise ArithmeticError
 
+    assert dispatch.has_kernels(("blocks64",))
     monkeypatch.setattr("xclust._kernels.nearest.cpu_many.run_ranges", broken)
-    with pytest.raises(ArithmeticError):
+    with pytest.raises(ArithmeticError), xclust.use_kernels("fused"):
         xclust.kmeans(np.random.default_rng(0).random((20_000, 4)), 1000, init="random", max_iter=1)
 
 
@@ -123,32 +127,3 @@ def test_show_config_gives_versions_and_paths(capsys):
         "fused (numba)",
         "portable; no fused kernels: the portable path was asked for",
     ]
-
-
-@needs_numba
-def test_a_small_job_never_waits_for_a_compiler(tmp_path):
-    code = """
-import sys
-import numpy as np, xclust
-from xclust._kernels.dispatch import choose_path, paths_taken
-
-def job(n, d, k):
-    x = np.random.default_rng(0).random((n, d))
-    labels = xclust.kmeans(x, k, max_iter=3, random_state=0).predict(x)
-    xclust.evaluate(np.arange(n) % 3, labels, x=x, scores="all")
-    xclust.sweep_k(x, [2, 3], max_iter=3)
-
-with paths_taken() as taken:
-    xclust.kmeans(np.random.default_rng(0).random((150, 4)), 3)
-    print("numba" in sys.modules)
-    job(150, 4, 3)
-    job(2000, 64, 10)
-print(*set(taken))
-from xclust._kernels.runtime.cache import mark_compiled
-mark_compiled("sums64")
-print(*(choose_path(np.eye(2), size, "sums64") for size in ("tiny", "medium")))
-print(*(choose_path(np.eye(2), size, "sums64", "seeds") for size in ("medium", "large")))
-"""
-    printed = python(code, NUMBA_CACHE_DIR=str(tmp_path))
-    assert printed.splitlines() == ["False", "portable", "portable numba", "portable numba"]
-    assert not list(tmp_path.rglob("*.nbc"))

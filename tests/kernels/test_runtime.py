@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections import defaultdict
 
 import pytest
 
@@ -63,7 +62,7 @@ save, IndexDataCacheFile.save = IndexDataCacheFile.save, refuse
 print(count())
 IndexDataCacheFile.save = save
 from xclust._kernels.counts import cpu
-cpu._count.recompile()
+cpu._count.outer.recompile()
 """
     printed, errors = python(full, tmp_path)
     assert (printed, errors.count("No space left")) == (["0.5000005"], 1)
@@ -72,15 +71,21 @@ cpu._count.recompile()
     assert python("print(count())", tmp_path) == (["0.5000005"], "")
 
 
-def test_an_upgrade_reaches_the_cached_kernels_that_inline_what_it_changed(tmp_path, monkeypatch):
+def test_the_cache_follows_the_text_of_every_kernel_and_nothing_else(tmp_path, monkeypatch):
     shutil.copytree(xclust.__path__[0], tmp_path / "xclust", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.chdir(tmp_path)
-    folder, head = tmp_path / "xclust/_kernels/counts", "from xclust._kernels.runtime.cache import kernel\n"
-    (folder / "outer.py").write_text(f"{head}from .inner import inner\n@kernel\ndef outer(): return inner()")
-    run = "from xclust._kernels.counts.outer import outer; print(outer(), len(outer.stats.cache_hits))"
+    folder, head = tmp_path / "xclust/_kernels/counts", "from xclust._kernels.runtime.jit import kernel\n"
+    (folder / "deep").mkdir()
+    (folder / "outer.py").write_text(
+        f"{head}from .deep.inner import inner\n@kernel\ndef outer(): return inner()"
+    )
+    run = "from xclust._kernels.counts.outer import outer; print(outer(), len(outer.outer.stats.cache_hits))"
     for value in (1, 22):
-        (folder / "inner.py").write_text(f"{head}@kernel\ndef inner(): return {value}")
+        (folder / "deep/inner.py").write_text(f"{head}@kernel\ndef inner(): return {value}")
         assert python(run, tmp_path / "cache")[0] == [str(value), "0"]
+    # A new install of the same files, in another place and with other times.
+    shutil.copytree(tmp_path / "xclust", tmp_path / "again/xclust", copy_function=shutil.copyfile)
+    monkeypatch.chdir(tmp_path / "again")
     assert python(run, tmp_path / "cache")[0] == ["22", "1"]
 
 
@@ -114,7 +119,7 @@ class Loading:
             interrupt()
 sys.meta_path.insert(0, Loading())
 interrupted()
-import xclust._kernels.runtime.cache  # waits for the import that goes on
+import numba  # waits for the import that goes on
 from numba.core.codegen import JITCodeLibrary as Library
 hook = Library._object_compiled_hook
 def once(*arguments):  # LLVM calls it through ctypes, which swallows exceptions
@@ -126,24 +131,3 @@ interrupted()
 print(count())
 """
     assert python(code, tmp_path) == (["interrupted", "interrupted", "0.5000005"], "")
-
-
-def test_many_small_calls_get_the_kernels(monkeypatch):
-    from xclust._kernels import dispatch
-
-    x, cached, patience = mixture(60, 3, 2), False, dispatch.Patience()
-    monkeypatch.setattr("xclust._kmeans.paths._patience", defaultdict(lambda: patience))
-    monkeypatch.setattr("xclust._kernels.runtime.cache.is_compiled", lambda job: cached)
-
-    def path():
-        with dispatch.paths_taken() as taken, xclust.use_kernels("auto"):
-            xclust.kmeans(x, 2)
-        return taken[0]
-
-    assert path() == "portable"
-    patience.LOADING = patience.spent / 2
-    assert path() == "portable"  # it has not waited as long as compiling takes
-    cached = True
-    assert path() == "numba"
-    cached, patience.COMPILING = False, patience.spent / 2
-    assert path() == "numba"

@@ -1,9 +1,10 @@
 """Which implementation of the primitives serves an array: portable, numba or Triton."""
 
 import importlib
+import math
 import os
 import sys
-import time
+import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,10 +14,11 @@ from typing import Any, Literal
 
 from xclust._backends import Array, backend_of, guest, on_host, places, to_host
 from xclust._checks import check_choice
+from xclust._kernels.runtime.bill import COMPILING, USUAL_KERNELS, Bill, family, loaded
+from xclust._kernels.runtime.cache import folder, is_compiled, mark_compiled
 from xclust._threads import uninterrupted, within
 
 Path = Literal["portable", "numba", "triton", "sparse", "sparse numba"]
-Size = Literal["tiny", "medium", "large"]
 
 # The primitives of k-means have two more implementations, for a block of sparse rows.
 SPARSE_PATHS: dict[Path, Path] = {"portable": "sparse", "numba": "sparse numba"}
@@ -26,6 +28,7 @@ _MODULES |= {"sparse": "sparse", "sparse numba": "cpu_sparse"}
 _MODES = ("auto", "portable", "fused")
 _mode: ContextVar[str | None] = ContextVar("xclust_kernels", default=None)
 _taken: ContextVar[list[Path] | None] = ContextVar("xclust_paths_taken", default=None)
+_bill: ContextVar[Bill | None] = ContextVar("xclust_bill", default=None)
 _passed: set[Hashable] = set()
 _failures: dict[Path, str] = {}
 
@@ -62,58 +65,88 @@ def _current_mode() -> str:
     return _mode.get() or check_choice(os.environ.get("XCLUST_KERNELS") or "auto", "XCLUST_KERNELS", _MODES)
 
 
-def choose_path(array: Array, size: Size, *jobs: str) -> Path:
-    """The path for a job on `array`.
-
-    Left to choose on a CPU, a tiny job is portable, a medium one is fused only once the kernels named `jobs`
-    are in the disk cache (see `runtime.cache`), and only a large one waits for the compiler.
-    """
-    path = _choose(array, size, jobs)
+@contextmanager
+def chosen_path(array: Array, bill: Bill) -> Iterator[Path]:
+    """The path for the job on `array` that runs in the block. On a CPU, its `bill` decides and counts."""
+    path, waits = _choose(array, bill)
     if (taken := _taken.get()) is not None:
         taken.append(path)
-    return path
+    token = _bill.set(bill if waits else None)
+    try:
+        yield path
+    finally:
+        _bill.reset(token)
+        if waits:
+            bill.settle()
 
 
-def _choose(array: Array, size: Size, jobs: tuple[str, ...]) -> Path:
-    mode = _current_mode()
-    if mode == "portable" or (mode == "auto" and size == "tiny" and on_host(array)):
-        return "portable"
+def _choose(array: Array, bill: Bill) -> tuple[Path, bool]:
+    """The path, and whether it is the portable one only because the kernels are not yet worth the wait."""
+    if (mode := _current_mode()) == "portable":
+        return "portable", False
+    if mode == "auto" and backend_of(array).fused_path(array) == "numba" and not bill.is_due():
+        return "portable", True
     path, obstacle = fused_path(array)
     if obstacle and mode == "fused":
         raise RuntimeError(f"fused kernels were asked for, but {obstacle}")
-    if obstacle:
-        return "portable"
-    if path == "numba" and mode == "auto" and size == "medium":
-        from xclust._kernels.runtime.cache import is_compiled
-
-        return path if all(map(is_compiled, jobs)) else "portable"
-    return path
+    if path == "numba":
+        return path if has_kernels(bill.kernels) else "portable", False
+    return "portable" if obstacle else path, False
 
 
-class Patience:
-    """Lets small jobs of one kind have their kernels once they have taken as long as getting them would.
+def takes_triton(array: Array) -> bool:
+    return not on_host(array) and _choose(array, Bill((), 0.0))[0] == "triton"
 
-    Like renting until the rent equals the price, that is never twice as slow as the best choice in hindsight.
-    """
 
-    LOADING, COMPILING = 0.5, 10.0  # seconds, roughly
+def open_bill() -> Bill | None:
+    """That of the job in hand, if it could still go over to the CPU's kernels."""
+    return _bill.get()
 
-    def __init__(self) -> None:
-        self.spent = 0.0
 
-    def promoted(self, size: Size) -> Size:
-        if self.spent > self.COMPILING:
-            return "large"
-        return "medium" if size == "tiny" and self.spent > self.LOADING else size
+def has_kernels(names: tuple[str, ...]) -> bool:
+    """Whether these kernels of a CPU can be had. Those that are not in the cache are compiled now."""
+    if loaded.issuperset(names) and "numba" not in _failures:
+        return True
+    if _numba_absence() or "numba" in _failures:
+        return False
+    try:
+        warmup = uninterrupted(importlib.import_module, "xclust._kernels.warmup")
+        warmup.check_numba()
+        if missing := [name for name in names if name not in loaded and not is_compiled(name)]:
+            seconds = math.ceil(sum(COMPILING[family(name)] for name in missing))
+            _say_on_a_terminal(f"xclust: compiling kernels for this CPU, once (about {seconds} s)")
+        for name in missing:
+            if warmup.compile_kernels(name):
+                mark_compiled(name)
+    except Exception as error:  # a numba that we have not met can fail in any way
+        _give_up("numba", f"numba cannot build the CPU's kernels ({type(error).__name__}: {error})", error)
+        return False
+    loaded.update(names)
+    return True
 
-    @contextmanager
-    def counting(self, counts: bool) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        if counts and _current_mode() == "auto":
-            self.spent += min(
-                time.perf_counter() - start, 2.0
-            )  # any longer was spent in the caller's callback
+
+def fill_cache() -> str:
+    """Compile the CPU's kernels for the usual types, and return the folder that keeps them."""
+    with use_kernels("fused"):
+        if not has_kernels(USUAL_KERNELS):
+            raise RuntimeError(f"no kernels can be compiled: {_numba_absence() or _failures['numba']}")
+    if not all(map(is_compiled, USUAL_KERNELS)):
+        raise RuntimeError(f"{folder()} cannot be written; set NUMBA_CACHE_DIR to a folder that can")
+    return str(folder())
+
+
+def _say_on_a_terminal(line: str) -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print(line, file=sys.stderr, flush=True)
+
+
+def _give_up(path: Path, cause: str, error: Exception) -> None:
+    """Leave a fused path for the rest of this process, with one warning; or raise, if it was asked for."""
+    if _current_mode() == "fused":
+        raise RuntimeError(f"fused kernels were asked for, but {cause}") from error
+    if _failures.setdefault(path, cause) is cause:  # one thread warns
+        advice = "xclust takes the slower portable path from here on; `xclust check` says more"
+        warnings.warn(f"{cause}. {advice}", RuntimeWarning, stacklevel=3)
 
 
 @contextmanager
@@ -133,17 +166,17 @@ def fused_path(array: Array) -> tuple[Path, str | None]:
     if (path := backend.fused_path(array)) == "triton":
         return path, _triton_obstacle(backend.gpu(array)) or _failures.get(path)
     if path == "numba":
-        return path, _numba_obstacle()
+        return path, _numba_absence() or _failures.get(path)
     return "portable", f"there are none for {type(array).__module__.split('.')[0]} arrays on {array.device}"
 
 
 @cache
-def _numba_obstacle() -> str | None:
+def _numba_absence() -> str | None:
     try:
-        obstacle = uninterrupted(importlib.import_module, "xclust._kernels.runtime.cache").obstacle
+        numba = uninterrupted(importlib.import_module, "numba")
     except ImportError as error:
         return f"numba cannot be imported ({error}); install numba"
-    return obstacle()
+    return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else None
 
 
 @cache
@@ -152,9 +185,11 @@ def _triton_obstacle(device_index: int) -> str | None:
         import torch
         import triton
     except ImportError as error:
+        if sys.platform != "linux":
+            return "they need Triton, which comes with torch on Linux only (WSL counts as Linux)"
         return f"they need Triton and a CUDA build of torch ({error}); install xclust[torch]"
     if not torch.cuda.is_available() or torch.version.cuda is None:
-        return "they need a CUDA build of torch"
+        return "they need an NVIDIA GPU and a CUDA build of torch"
     if tuple(int(part) for part in triton.__version__.split(".")[:2]) < (3, 6):
         return f"they need Triton 3.6 or later, not {triton.__version__}"
     if torch.cuda.get_device_capability(device_index) < (8, 0):
@@ -175,23 +210,35 @@ def passes_first_use(signature: Hashable, trial: Callable[[], None]) -> bool:
 
     It raises `KernelError` if they cannot be built or are wrong. "auto" then warns, and gives up all of them.
     """
-    if _failures:
+    if "triton" in _failures:
         return False
     if signature not in _passed:
         try:
-            trial()
+            with _announced_if_slow():
+                trial()
         except KernelError as error:
-            if _current_mode() == "fused":
-                raise RuntimeError(f"fused kernels were asked for, but {error}") from error
-            cause = str(error)
-            if _failures.setdefault("triton", cause) is cause:  # one thread warns
-                advice = "xclust takes the slower portable path from here on; `xclust check` says more"
-                warnings.warn(f"{cause}. {advice}", RuntimeWarning, stacklevel=2)
+            _give_up("triton", str(error), error)
             if (taken := _taken.get()) is not None:
                 taken.append("portable")
             return False
         _passed.add(signature)
     return True
+
+
+@contextmanager
+def _announced_if_slow() -> Iterator[None]:
+    """Triton keeps its own cache, so only the time shows that it is compiling."""
+    timer = threading.Timer(1.0, _say_that_triton_compiles)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+@cache
+def _say_that_triton_compiles() -> None:
+    _say_on_a_terminal("xclust: compiling kernels for this GPU, once")
 
 
 @contextmanager

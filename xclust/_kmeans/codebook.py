@@ -27,7 +27,7 @@ from xclust._kernels.state import TINY
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.distances import Distance, distance_named
-from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of, on_path
+from xclust._kmeans.paths import Work, effort_of, on_path
 from xclust._kmeans.prepared import Query, find_few, shortlist_for
 from xclust._kmeans.rows import LARGEST, Rows, column_sizes, largest_entry, open_rows
 from xclust._shards import Shards
@@ -55,7 +55,7 @@ class Codebook(NamedTuple):
 
     def _rows(self, x: Array, device: Any, search: str | None = None) -> AbstractContextManager[Rows]:
         k, d = self.shape_for(x)
-        effort = effort_of(k, d) / PASSES_IN_A_FIT
+        effort = effort_of(k, d)
         distance = distance_named(self.metric)
         return open_rows(x, distance, effort=effort, centers=(1, k), device=device, search=search)
 
@@ -81,8 +81,8 @@ class Codebook(NamedTuple):
             return self._search_blocks(x, n, device)
         distance, dtype = distance_named(self.metric), center_dtype(x)
         job = dtype.replace("float", "direct" if x.shape[0] <= _LONE_ROWS else "shortlist")
-        work = x.shape[0] * effort_of(k, x.shape[1]) / PASSES_IN_A_FIT
-        with on_path(x, work, (job,), distance, Shards()) as (view, path):
+        work = Work(x.shape[0] * effort_of(k, x.shape[1]), 1, (job,))
+        with on_path(x, work, distance, Shards()) as (view, path):
             if path != "numba":
                 return self._search_blocks(x, n, device)
             costs, labels = self._nearest_to_few(view, n, distance)

@@ -150,7 +150,7 @@ def fit_each(
     effort = sum(options.effort(k, x.shape[1]) for k in ks) * options.share_of_work(x.shape[0], shards)
     centers = options.replicates, max(ks)
     job = {"effort": effort, "centers": centers, "weights": options.weights, "kernels": options.kernels}
-    with open_rows(x, options.distance, device=device, shards=shards, **job) as rows:
+    with open_rows(x, options.distance, passes=options.passes, device=device, shards=shards, **job) as rows:
         if max(ks) > rows.counted_rows:
             kind = "rows" if rows.counted_rows == rows.total_rows else "rows of positive weight"
             raise ValueError(

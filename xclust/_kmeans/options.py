@@ -14,7 +14,7 @@ from xclust._backends.sparse import SparseRows
 from xclust._checks import check_choice, check_count, check_dense, check_numbers, first_true
 from xclust._kmeans.constraints import Constraints
 from xclust._kmeans.distances import Distance, distance_named
-from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of
+from xclust._kmeans.paths import SURE_PASSES, effort_of
 from xclust._kmeans.result import KMeansState
 from xclust._shards import Shards
 
@@ -48,7 +48,12 @@ class Options:
         if self.train_size is None:
             return 1.0
         sampled = self.train_size / max(1, sum(shards.gather(n)))
-        return min(1.0, sampled + 1 / (PASSES_IN_A_FIT * self.replicates))
+        return min(1.0, sampled + 1 / (SURE_PASSES * self.replicates))
+
+    @property
+    def passes(self) -> int:
+        """Over the rows, at most. Seeding counts as two."""
+        return self.max_iter + 1 + 2 * ("seeds" in self.kernels)
 
     @property
     def kernels(self) -> tuple[str, ...]:

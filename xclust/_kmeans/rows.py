@@ -35,7 +35,7 @@ from xclust._kernels.counts.portable import total_by_index
 from xclust._kernels.dispatch import SPARSE_PATHS, Path, workspace
 from xclust._kernels.state import Rule, search_job
 from xclust._kmeans.distances import Distance
-from xclust._kmeans.paths import on_path
+from xclust._kmeans.paths import Work, kernel_names, on_path
 from xclust._shards import Shards
 
 LARGEST = 1e130  # sums of squares of anything larger, or of nothing larger than its inverse, leave float64
@@ -47,6 +47,7 @@ def open_rows(
     distance: Distance,
     *,
     effort: float,
+    passes: int = 1,
     centers: tuple[int, int] = (1, 1),
     kernels: tuple[str, ...] = (),
     search: str | None = None,
@@ -56,12 +57,12 @@ def open_rows(
 ) -> Iterator["Rows"]:
     """Check the matrix `x` and yield it on the path that suits about `effort` operations for each row.
 
-    `centers` has the job's replicates and clusters, whose state needs room beside the rows. `kernels` has
-    "sums" and "seeds" if it needs those besides a search. `search` names one other than a fit's.
+    That is in each of at most `passes`. `centers` has the job's replicates and clusters, whose state needs
+    room beside the rows. `kernels` has "sums" and "seeds" if it needs those besides a search. `search` names
+    one other than a fit's.
     """
     shards = shards or Shards()
     counts = shards.gather(x.shape[0])
-    work = effort * sum(counts) / shards.size
     with shards.together():
         if isinstance(x, SparseRows) and not distance.keeps_zeros:
             raise ValueError(
@@ -73,16 +74,13 @@ def open_rows(
             x = in_memory(x)  # medians take a cluster's rows a few columns at a time
         target = array_on(device, place_of(x))
     single = Source(x, x).single
-    others = (f"sums{32 if single else 64}" if name == "sums" else name for name in kernels)
-    jobs = (
-        f"{search}{32 if single else 64}" if search else search_job(single, centers[1], x.shape[1]),
-        *others,
-    )
+    search = f"{search}{32 if single else 64}" if search else search_job(single, centers[1], x.shape[1])
+    work = Work(effort * sum(counts) / shards.size, passes, kernel_names(search, kernels, single))
     # On another device, or with ranks to add up sums, sparse rows come in dense blocks.
     if sparse := isinstance(x, SparseRows) and on_host(target) and shards.group is None:
         n, d = x.shape  # a stored value costs as much as 4 dense ones, and a centre's entry as much as 10
-        work, jobs = work * ((4 * x.matrix.nnz + 10 * d) / n + 64) / (d + 64), ("sparse",)
-    with on_path(target, work, jobs, distance, shards) as (view, path):
+        work = Work(work.operations * ((4 * x.matrix.nnz + 10 * d) / n + 64) / (d + 64), passes, ("sparse",))
+    with on_path(target, work, distance, shards) as (view, path):
         source, path = (
             (SparseSource(x), SPARSE_PATHS[path]) if sparse else (_source(x, target, view, path), path)
         )

@@ -9,8 +9,8 @@ from xclust._backends import working_float
 from xclust._backends.standard import IN_TURN
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.runtime.cache import exact_kernel, lean_kernel
-from xclust._kernels.runtime.lanes import prefetch
+from xclust._kernels.runtime.jit import exact_kernel, lean_kernel
+from xclust._kernels.runtime.lanes import prefetch, squared
 from xclust._kernels.runtime.threads import run_problems
 
 TIE = 1e-11  # relative: rough distances this close may be in the wrong order, for up to 10**5 columns
@@ -91,7 +91,7 @@ def squared_distance(points: Points, row: int, center: np.ndarray, scratch: np.n
     if d <= IN_TURN:
         total = 0.0
         for column in range(d):
-            total += (point_entry(values[column], shift, factor) - center[column]) ** 2
+            total += squared(point_entry(values[column], shift, factor) - center[column])
         return total
     half = d // 2  # the first halving, without storing both halves
     far, far_center = values[d - half :], center[d - half :]
@@ -99,7 +99,7 @@ def squared_distance(points: Points, row: int, center: np.ndarray, scratch: np.n
         near_part = point_entry(values[column], shift, factor) - center[column]
         far_part = point_entry(far[column], shift, factor) - far_center[column]
         scratch[column] = near_part * near_part + far_part * far_part
-    scratch[half] = (point_entry(values[half], shift, factor) - center[half]) ** 2
+    scratch[half] = squared(point_entry(values[half], shift, factor) - center[half])
     return ordered_sum_of(scratch, d - half)
 
 

@@ -9,7 +9,7 @@ from xclust._backends.standard import IN_TURN
 from xclust._data.block import Block
 from xclust._kernels.costs.sparse import adapt as adapt
 from xclust._kernels.costs.sparse import labelled_costs, tree_for
-from xclust._kernels.runtime.cache import exact_kernel
+from xclust._kernels.runtime.jit import exact_kernel
 from xclust._kernels.runtime.threads import run_ranges
 
 

@@ -4,19 +4,27 @@ import numpy as np
 
 from xclust._backends import Array, extremes, hand_back, on_host, tiles, to_host
 from xclust._kernels.counts import portable
-from xclust._kernels.dispatch import Size, choose_path, implementation, workspace
+from xclust._kernels.dispatch import chosen_path, implementation, workspace
+from xclust._kernels.runtime.bill import Bill
+
+# Labels a second on the portable path. A range below the third is done before a kernel could be called.
+_RANGED, _COUNTED, _FEW = 1e9, 5e7, 1 << 16
 
 
 def integer_range(vector: Array) -> range:
     """The shortest range that holds every element of an integer vector."""
     if vector.shape[0] == 0:
         return range(0)
-    job = f"range-{_type_name(vector)}"
-    if on_host(vector) and _size(vector) != "tiny" and choose_path(vector, _size(vector), job) == "numba":
-        with workspace(vector, "numba") as view:
-            return implementation(__name__, "numba").integer_range(view, job)
-    # On a CPU the second extreme is found while a tile is still in the cache.
-    pieces = [vector[tile] for tile in tiles(vector.shape[0], 4, vector)] if on_host(vector) else [vector]
+    if not on_host(vector) or vector.shape[0] < _FEW:
+        return _portable_range([vector])
+    with chosen_path(vector, Bill((f"range-{_type_name(vector)}",), vector.shape[0] / _RANGED)) as path:
+        if path == "portable":  # the second extreme is found while a tile is still in the cache
+            return _portable_range([vector[tile] for tile in tiles(vector.shape[0], 4, vector)])
+        with workspace(vector, path) as view:
+            return implementation(__name__, path).integer_range(view)
+
+
+def _portable_range(pieces: list[Array]) -> range:
     found = np.concatenate([to_host(extremes(piece)) for piece in pieces])
     return range(int(found.min()), int(found.max()) + 1)
 
@@ -24,18 +32,12 @@ def integer_range(vector: Array) -> range:
 def count_cells(first: Array, second: Array, rows: range, columns: range) -> Array:
     """How often each pair of ids occurs, as an int64 table of `rows` by `columns`, which hold every id."""
     job = f"count-{_type_name(first)}-{_type_name(second)}"
-    path = choose_path(first, _size(first), job)
-    if path == "portable":
-        return portable.count_cells(first, second, rows, columns)
-    with workspace(first, path) as first_view, workspace(second, path) as second_view:
-        return hand_back(
-            implementation(__name__, path).count_cells(first_view, second_view, rows, columns, job), first
-        )
-
-
-def _size(labels: Array) -> Size:
-    """Tiny takes the portable path under a tenth of a second, and large about one."""
-    return "tiny" if labels.shape[0] < 4e6 else "medium" if labels.shape[0] < 5e7 else "large"
+    with chosen_path(first, Bill((job,), first.shape[0] / _COUNTED)) as path:
+        if path == "portable":
+            return portable.count_cells(first, second, rows, columns)
+        with workspace(first, path) as first_view, workspace(second, path) as second_view:
+            counts = implementation(__name__, path).count_cells(first_view, second_view, rows, columns, job)
+            return hand_back(counts, first)
 
 
 def _type_name(array: Array) -> str:

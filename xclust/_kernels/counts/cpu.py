@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._kernels.runtime.cache import kernel, mark_compiled
+from xclust._kernels.runtime.jit import kernel
 from xclust._kernels.runtime.threads import run_ranges, run_tasks, thread_count
 
 _MOST_PRIVATE_BYTES = 1 << 28
@@ -25,7 +25,7 @@ def _read_only(vector: np.ndarray) -> np.ndarray:
     return view
 
 
-def integer_range(vector: np.ndarray, job: str) -> range:
+def integer_range(vector: np.ndarray) -> range:
     """`counts.integer_range` of a vector that is not empty."""
     found = []
     run_ranges(
@@ -33,7 +33,6 @@ def integer_range(vector: np.ndarray, job: str) -> range:
         len(vector),
         len(vector) / 2,
     )
-    mark_compiled(job)
     return range(min(found), max(found) + 1)
 
 
@@ -75,5 +74,4 @@ def count_cells(first: np.ndarray, second: np.ndarray, rows: range, columns: ran
     run_tasks(count, range(threads), threads)
     for other in tables[1:]:
         tables[0] += other
-    mark_compiled(job)
     return tables[0].reshape(len(rows), len(columns))

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from xclust._kernels.dispatch import choose_path
+from xclust._kernels.dispatch import chosen_path
 from xclust._kernels.matching import portable
+from xclust._kernels.runtime.bill import Bill
 
-_AUCTIONED_EDGES = 50_000  # with fewer, the portable solver is done before numba could compile
+_AUCTIONED_EDGES = (
+    50_000  # the portable solver takes about two seconds for these, and more than twice that for twice
+)
 _MOST_OFFERS = 256  # each bid reads all of a bidder's
 
 
@@ -20,9 +23,12 @@ def heaviest_matching(
     """
     suits = any_best and len(weights) >= _AUCTIONED_EDGES
     suits = suits and max(np.bincount(ends).max() for ends in (rows, columns)) <= _MOST_OFFERS
-    if suits and choose_path(weights, "large") == "numba":
-        from xclust._kernels.matching.cpu import auctioned_matching
+    if not suits:
+        return portable.heaviest_matching(rows, columns, weights, shape)
+    with chosen_path(weights, Bill(("auction",), 2 * (len(weights) / _AUCTIONED_EDGES) ** 1.5)) as path:
+        if path == "numba":
+            from xclust._kernels.matching.cpu import auctioned_matching
 
-        if (found := auctioned_matching(rows, columns, weights, shape)) is not None:
-            return found
-    return portable.heaviest_matching(rows, columns, weights, shape)
+            if (found := auctioned_matching(rows, columns, weights, shape)) is not None:
+                return found
+        return portable.heaviest_matching(rows, columns, weights, shape)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import prefetch
 
 _GAIN_BITS = 50

@@ -8,10 +8,9 @@ from xclust._kernels.costs.cpu import Points, points_of
 from xclust._kernels.nearest import cpu_codes, cpu_narrow, cpu_panels
 from xclust._kernels.nearest.cpu_many import BlockSearch
 from xclust._kernels.nearest.cpu_reach import reaches_for
-from xclust._kernels.runtime.cache import mark_compiled
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
 from xclust._kernels.runtime.threads import run_problems, run_ranges
-from xclust._kernels.state import HEADROOM, WIDE, Assignment, Frame, goes_by_blocks, search_job
+from xclust._kernels.state import HEADROOM, WIDE, Assignment, Frame, goes_by_blocks
 
 BOUNDS_BUDGET = 256 << 20  # bytes: more would let larger jobs skip work, and break the bound on scratch
 
@@ -108,10 +107,8 @@ class CpuSearch:
         k = 1 if self.stride else centers.shape[1]  # a batch always goes by panels
         centers = np.require(centers, requirements=("C", "W"))
         many = goes_by_blocks(k, centers.shape[2])
-        if is_new := many not in self.searches:  # there is only ever one working copy
+        if many not in self.searches:  # there is only ever one working copy
             self.searches = {
                 many: BlockSearch(*self.job) if many else PanelSearch(*self.job, self.stride, centers)
             }
         self.searches[many].assign(centers, active, labels)
-        if is_new:
-            mark_compiled(search_job(self.job[0].x.itemsize == 4, k, centers.shape[2]))

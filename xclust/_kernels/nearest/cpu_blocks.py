@@ -9,7 +9,7 @@ from xclust._kernels.costs.cpu import Points, nearer_of, rough_distance
 from xclust._kernels.nearest.cpu_codes import Coded
 from xclust._kernels.nearest.cpu_scores import compete, score_of
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros, load, repeat, store
 from xclust._kernels.runtime.products import ROWS, VECTORS, block_products
 

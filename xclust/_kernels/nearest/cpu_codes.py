@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._kernels.costs.cpu import Points, point_entry, shift_and_factor
-from xclust._kernels.runtime.cache import lean_kernel
-from xclust._kernels.runtime.lanes import aligned_zeros
+from xclust._kernels.runtime.jit import lean_kernel
+from xclust._kernels.runtime.lanes import aligned_zeros, squared
 
 LENGTH = 32500.0  # of a vector of codes: entries fit int16, and whole scores the bits of a positive float32
 _FLOAT32_STEPS = 1e-6  # covers the float32 arithmetic from a product to a bound
@@ -144,7 +144,7 @@ def encode_centers(
             if len(last):
                 before, moved = last[replicate, cluster], 0.0
                 for column in range(len(center)):
-                    moved += (center[column] - before[column]) ** 2
+                    moved += squared(center[column] - before[column])
                     before[column] = center[column]
                 index = replicate * drift.shape[2] + cluster
                 known = coded.low[index] < np.inf

@@ -15,7 +15,7 @@ import numpy as np
 from xclust._kernels.nearest.cpu_codes import Coded
 from xclust._kernels.nearest.cpu_scores import compete, score_of
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import (
     LANES,
     add_pair_products,
@@ -54,7 +54,7 @@ def set_biases(centers: Coded, k: int, biases: np.ndarray) -> np.float32:
         others += centers.step[cluster] != step
     if others or step < _LEAST_STEP:
         return np.float32(-1)
-    per_unit = 1 / np.float64(step) ** 2
+    per_unit = 1 / lanes.squared(step)
     for cluster in range(k):
         biases[cluster] = np.int32(centers.low[cluster] * per_unit) + _OFFSET
     return step

@@ -14,7 +14,7 @@ from xclust._kernels.nearest.cpu_codes import Coded, blank_codes, codes_from
 from xclust._kernels.nearest.cpu_grid import USUAL_WIDTH, Grid, new_grid, rank_panel, scale_minima, set_biases
 from xclust._kernels.nearest.cpu_panels import Bounds, pack_panel, segment
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, load, store
 
 LEADS_FROM = 64  # centres: with fewer, gathering a row into a panel costs as much as it saves

@@ -6,7 +6,7 @@ import numpy as np
 
 from xclust._kernels.costs.cpu import Points, rough_distance
 from xclust._kernels.nearest.cpu_codes import LENGTH
-from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.state import WIDE
 
 _SAMPLED_ROWS = 31  # odd, for a median

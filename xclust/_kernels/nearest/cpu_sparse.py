@@ -10,7 +10,7 @@ from xclust._kernels.costs.cpu_sparse import Entries, pair_costs
 from xclust._kernels.nearest import sparse
 from xclust._kernels.nearest.sparse import Ranking
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.cache import lean_kernel
+from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
 from xclust._kernels.runtime.threads import run_tasks, thread_count
 

@@ -14,7 +14,7 @@ from xclust._kernels.pairs.cpu_tiles import (
     fill_directly,
 )
 from xclust._kernels.pairs.points import OrderedRows, PairTotals
-from xclust._kernels.runtime.cache import kernel, mark_compiled, reordering_kernel
+from xclust._kernels.runtime.jit import kernel, reordering_kernel
 from xclust._kernels.runtime.threads import run_ranges
 
 _FEWEST_FEATURES_FOR_PRODUCTS = 32  # with fewer, centring a tile costs more than products save
@@ -180,5 +180,4 @@ def reduce_pairs(points: OrderedRows, job: str) -> PairTotals:
 
         count = diagonal // 2 + 1 - first
         run_ranges(visit, count, count * SIDE**2 * (2 + d / packed.panels.shape[2]))
-    mark_compiled(job)
     return PairTotals(state[1], state[2], float(extremes[0].min()), float(extremes[1].max()))

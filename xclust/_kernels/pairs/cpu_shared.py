@@ -7,7 +7,7 @@ import numpy as np
 from xclust._kernels.pairs.cpu import fill_tile, pack, scratch_for
 from xclust._kernels.pairs.cpu_tiles import SIDE
 from xclust._kernels.pairs.points import OrderedRows, Overlay
-from xclust._kernels.runtime.cache import kernel, mark_compiled
+from xclust._kernels.runtime.jit import kernel
 from xclust._kernels.runtime.threads import run_ranges
 
 
@@ -31,7 +31,7 @@ def _sum_by_cluster(packed: Any, left: int, cells: Any, clusters: Any, sums: Any
                 running[:] = 0
 
 
-def reduce_pairs(points: OrderedRows, overlay: Overlay, job: str) -> tuple[np.ndarray, np.ndarray]:
+def reduce_pairs(points: OrderedRows, overlay: Overlay) -> tuple[np.ndarray, np.ndarray]:
     """`portable_shared.reduce_pairs`. One thread does all of a block, so no sum depends on their number."""
     (n, d), packed, cells = points.shape, pack(points), points.codes
     own, nearest = np.empty((2, len(overlay.spans), n))
@@ -48,5 +48,4 @@ def reduce_pairs(points: OrderedRows, overlay: Overlay, job: str) -> tuple[np.nd
             nearest[:, rows] = np.minimum.reduceat(sums / overlay.sizes[:, None], firsts)
 
     run_ranges(visit, -(-n // SIDE), n * n * (2 + d / packed.panels.shape[2]))
-    mark_compiled(job)
     return own, nearest

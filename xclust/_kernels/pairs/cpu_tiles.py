@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from xclust._kernels.runtime.cache import kernel
+from xclust._kernels.runtime.jit import kernel
 
 PANEL_BYTES = 64  # one feature of the rows in a panel
 SIDE = 192

@@ -46,6 +46,11 @@ def features(context: Any) -> list[str]:
     return list(context.codegen().magic_tuple()[2].split(","))
 
 
+def processor() -> tuple[str, ...]:
+    """The platform, model and features that kernels are compiled for."""
+    return tuple(cpu_target.target_context.codegen().magic_tuple())
+
+
 def _call(builder: Any, name: str, result: Any, *values: Any, **options: Any) -> Any:
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values, **options)
@@ -165,6 +170,8 @@ mask_different = _operation(
     types.int64(INTS, INTS),
     lambda builder, a, b: builder.zext(builder.bitcast(builder.icmp_signed("!=", a, b), _I16), _I64),
 )
+# `** 2` would have numba compile its general power first.
+squared = _operation(types.float64(types.float64), lambda builder, a: builder.fmul(a, a))
 first_lane = _operation(types.int64(types.int64), lambda builder, mask: builder.cttz(mask, cgutils.true_bit))
 
 

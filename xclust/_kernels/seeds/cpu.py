@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from xclust._kernels.runtime.cache import lean_kernel, mark_compiled
+from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import aligned_zeros
 from xclust._kernels.runtime.products import ROWS, VECTORS, block_products
 from xclust._kernels.runtime.threads import run_ranges
@@ -168,8 +168,6 @@ class _Packed:
 
 
 def choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round]) -> Choice:
-    found = in_groups(
+    return in_groups(
         partial(_Packed(lattice).choose, rounds), uniforms, rounds, lattice.weights.shape[-1], lattice.codes
     )
-    mark_compiled("seeds")
-    return found

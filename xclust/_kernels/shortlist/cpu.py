@@ -7,7 +7,6 @@ from xclust._data.block import Block
 from xclust._kernels.costs.cpu import adapt, points_of
 from xclust._kernels.nearest.cpu_blocks import Targets, new_block_scratch
 from xclust._kernels.nearest.cpu_many import MEASURING_COST, as_targets, encoded, suits_bytes
-from xclust._kernels.runtime.cache import mark_compiled
 from xclust._kernels.runtime.products import ROWS
 from xclust._kernels.runtime.threads import run_ranges
 from xclust._kernels.shortlist.cpu_heaps import shortlist_blocks, shortlist_directly
@@ -50,7 +49,6 @@ class Screened:
                     self.targets = self._targets(in_bytes=False)
 
         run_ranges(search, -(-count // ROWS), count * (k * (d + 32) / 64 + n * (d + 100)))
-        mark_compiled(f"shortlist{8 * block.x.itemsize}")
         return costs, labels
 
 
@@ -67,7 +65,6 @@ def find_directly(centers: np.ndarray, block: Block, n: int) -> tuple[np.ndarray
         found[start] = costs, labels, total
 
     run_ranges(search, len(centers), count * centers.size / 4)
-    mark_compiled(f"direct{8 * block.x.itemsize}")
     if len(found) == 1:
         return found[0]
     all_costs, all_labels, totals = zip(*(found[start] for start in sorted(found)), strict=True)

@@ -15,7 +15,7 @@ from xclust._kernels.nearest.cpu_blocks import (
 )
 from xclust._kernels.nearest.cpu_codes import Coded
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.cache import exact_kernel, lean_kernel
+from xclust._kernels.runtime.jit import exact_kernel, lean_kernel
 from xclust._kernels.runtime.products import ROWS
 
 _NOBODY = 1 << 62

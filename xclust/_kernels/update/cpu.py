@@ -19,7 +19,7 @@ from xclust._kernels.costs.cpu import (
     shift_and_factor,
 )
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.cache import exact_kernel, lean_kernel, mark_compiled
+from xclust._kernels.runtime.jit import exact_kernel, lean_kernel
 from xclust._kernels.runtime.lanes import LANES
 from xclust._kernels.runtime.threads import run_ranges, run_tasks, thread_count
 from xclust._kernels.state import Assignment, Rule, Step
@@ -109,7 +109,7 @@ def move_rows(
 def _replace(center: np.ndarray, new: np.ndarray) -> float:
     shift = 0.0
     for column in range(len(center)):
-        shift += (new[column] - center[column]) ** 2
+        shift += lanes.squared(new[column] - center[column])
         center[column] = new[column]
     return shift
 
@@ -203,7 +203,5 @@ class StripedSums(FloatSums):
             )
 
         run_ranges(divide, len(active), 2 * len(active) * k * d)
-        if self._first_pass:
-            self._first_pass = False
-            mark_compiled(f"sums{32 if self.single else 64}")  # and the costs, which a fit has used by now
+        self._first_pass = False
         return Step(lambda: shifts)

@@ -5,7 +5,7 @@ import numpy as np
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs.cpu_sparse import Entries
-from xclust._kernels.runtime.cache import exact_kernel, mark_compiled
+from xclust._kernels.runtime.jit import exact_kernel
 from xclust._kernels.runtime.threads import run_ranges
 from xclust._kernels.state import Assignment
 from xclust._kernels.update import sparse
@@ -61,5 +61,4 @@ class Sums(sparse.Sums):
 
         stored = self.block.x.matrix.nnz * len(changed.rows) / len(self.weights)
         run_ranges(renew, len(shifts), grid.limbs * (2 * len(shifts) * d + 5 * stored))
-        mark_compiled("sparse")  # the search and the costs too, which a fit has used by now
         return shifts[:, 0]

@@ -19,7 +19,7 @@ from xclust._kmeans.batch.starts import plus_plus_starts, random_starts
 from xclust._kmeans.batch.survey import BatchAssigner
 from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.options import check_tol
-from xclust._kmeans.paths import effort_of
+from xclust._kmeans.paths import Work, effort_of
 from xclust._kmeans.starts import given_starts
 
 
@@ -87,7 +87,7 @@ def kmeans_batch(
     fitted = min(k, rows.shape[1]) if isinstance(init, str) else k
     kernels = ("sums",) * (max_iter > 0) + ("seeds",) * (isinstance(init, str) and init != "random")
     work = n_init * real.size * effort_of(fitted, rows.shape[2])
-    with open_problems(rows, real, weights, distance, work, kernels) as problems:
+    with open_problems(rows, real, weights, distance, Work(work, max_iter + 1, kernels)) as problems:
         assigner, best, like = BatchAssigner(problems), None, rows[0, ...]
         for starts in _starts(assigner, fitted, init, n_init, random_state):
             run = iterate(assigner, starts, max_iter, tol)

@@ -20,7 +20,7 @@ from xclust._kernels.costs import costs_on
 from xclust._kernels.dispatch import Path
 from xclust._kernels.state import Rule, search_job
 from xclust._kmeans.distances import Distance
-from xclust._kmeans.paths import on_path
+from xclust._kmeans.paths import Work, kernel_names, on_path
 from xclust._kmeans.rows import LARGEST, Rows, column_sizes
 from xclust._shards import Shards
 
@@ -67,12 +67,12 @@ class Problems(Rows):
 
 @contextmanager
 def open_problems(
-    x: Array, real: np.ndarray, weights: np.ndarray, distance: Distance, work: float, kernels: tuple[str, ...]
+    x: Array, real: np.ndarray, weights: np.ndarray, distance: Distance, work: Work
 ) -> Iterator[Problems]:
     """Check the (B, n, d) `x`, and yield it on the path that suits `work`. See `open_rows`."""
-    bits = 32 if Source(x, x).single else 64
-    jobs = search_job(bits == 32, 1, x.shape[2]), *(f"sums{bits}" if n == "sums" else n for n in kernels)
-    with on_path(x, work, jobs, distance, Shards()) as (view, path):
+    single = Source(x, x).single
+    names = kernel_names(search_job(single, 1, x.shape[2]), ("sizes", *work.kernels), single)
+    with on_path(x, work._replace(kernels=names), distance, Shards()) as (view, path):
         problems = problems_of(view, real, weights, distance, path)
         largest = problems.sizes.max(axis=1) / problems.scales
         if len(faint := np.flatnonzero((largest < FLUSHING_MATTERS) & real.any(axis=1))):

@@ -13,7 +13,7 @@ from xclust._kmeans.batch.problems import Problems, open_problems
 from xclust._kmeans.batch.survey import BatchAssigner
 from xclust._kmeans.delivery import deliver
 from xclust._kmeans.distances import distance_named
-from xclust._kmeans.paths import PASSES_IN_A_FIT, effort_of
+from xclust._kmeans.paths import Work, effort_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,8 +71,8 @@ class KMeansBatch:
         (rows, real), (count, k, d) = check_batch(given, mask), centers.shape
         if (rows.shape[0], rows.shape[2]) != (count, d):
             raise ValueError(f"x must have shape ({count}, m, {d}), as in the fit, not {tuple(given.shape)}")
-        work, weights = real.size * effort_of(k, d) / PASSES_IN_A_FIT, np.ones(real.shape)
-        with open_problems(rows, real, weights, distance_named(self.metric), work, ()) as problems:
+        work, weights = Work(real.size * effort_of(k, d), 1, ()), np.ones(real.shape)
+        with open_problems(rows, real, weights, distance_named(self.metric), work) as problems:
             assigner, own = (
                 BatchAssigner(problems),
                 problems.scaled(move_like(to_float64(centers), problems.like)),

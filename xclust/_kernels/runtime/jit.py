@@ -1,0 +1,157 @@
+"""How numba compiles a kernel, and keeps it on disk."""
+
+import hashlib
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numba
+from numba.core import caching, codegen, compiler
+from numba.extending import typeof_impl
+
+from xclust._kernels.runtime.cache import folder
+from xclust._kernels.runtime.lanes import processor
+from xclust._threads import uninterrupted
+
+unsaved: list[Exception] = []  # why kernels could not be written to disk, if any could not
+
+
+@cache
+def machine() -> str:
+    """Changes with whatever besides their source makes kernels compile again."""
+    key = numba.__version__, sys.version_info[:2], processor()
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:12]
+
+
+class _Locator:
+    """Tells numba where a kernel is kept. The folder's name already stands for the source."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        self._py_file, self._module = file, function.__module__.removeprefix("xclust._kernels.")
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        return str(folder() / machine())
+
+    def ensure_cache_path(self) -> None:
+        (folder() / machine()).mkdir(parents=True, exist_ok=True)
+
+    def get_source_stamp(self) -> None:
+        return None
+
+    def get_disambiguator(self) -> str:
+        return self._module
+
+
+class _Located(caching.CompileResultCacheImpl):
+    _locator_classes = (_Locator,)
+
+
+class _ForgivingCache(caching.FunctionCache):
+    """A cache only saves time, so one that is damaged or full must not cost the answer."""
+
+    _impl_class = _Located
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a cut or garbled pickle can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception as error:  # saving first reads the index too
+            if not unsaved:
+                unsaved.append(error)
+                advice = "set NUMBA_CACHE_DIR to a folder that can be written"
+                warnings.warn(f"xclust cannot keep its compiled kernels ({error}); {advice}", stacklevel=2)
+
+
+class _OptimisedOnce(codegen.JITCodeLibrary):
+    """numba would optimise each function alone, and then all of them twice, for the same machine code."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = str(self.codegen.target_data)
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self.codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _LinkedOnly(_OptimisedOnce):
+    """Code that runs only inside the kernels that call it, and is optimised and assembled there.
+
+    numba would do both for it alone, and again at each level of calls.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # keeps a copy for the callers
+        for function in self.get_defined_functions():
+            function.linkage = "available_externally"  # for which LLVM emits no code
+
+
+class _OuterCompiler(compiler.Compiler):
+    library_type = _OptimisedOnce
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = self.library_type(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _InnerCompiler(_OuterCompiler):
+    library_type = _LinkedOnly
+
+
+class Kernel:
+    """A function that runs without the GIL. Python calls its `outer` form, and kernels its `inner` one."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._compile = partial(numba.njit, function, error_model="numpy", no_cfunc_wrapper=True, **options)
+        self._function = function
+
+    @cached_property
+    def outer(self) -> Any:
+        dispatcher = self._compile(nogil=True, pipeline_class=_OuterCompiler)
+        dispatcher._cache = _ForgivingCache(self._function)
+        dispatcher._compile_for_args = partial(uninterrupted, dispatcher._compile_for_args)
+        return dispatcher
+
+    @cached_property
+    def inner(self) -> Any:
+        return self._compile(no_cpython_wrapper=True, pipeline_class=_InnerCompiler)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.outer(*arguments)
+
+
+@typeof_impl.register(Kernel)
+def _type_of_kernel(kernel: Kernel, context: Any) -> Any:
+    return numba.typeof(kernel.inner)
+
+
+# A kernel that is lean or exact allocates nothing, so it is inlined and keeps no reference counts. One that
+# is reordering or lean may reorder and fuse its sums, to use vectors.
+_LEAN: dict[str, Any] = {"forceinline": True, "_nrt": False}
+_REORDERING: dict[str, Any] = {"fastmath": {"reassoc", "contract"}}
+Decorator = Callable[[Callable[..., Any]], Kernel]
+kernel: Decorator = Kernel
+reordering_kernel: Decorator = partial(Kernel, **_REORDERING)
+lean_kernel: Decorator = partial(Kernel, **_LEAN, **_REORDERING)
+exact_kernel: Decorator = partial(Kernel, **_LEAN, fastmath=False)  # or it would take its caller's
+
+
+def check_cache() -> None:
+    """Raises if numba would not keep kernels in our folder."""
+    if Kernel(check_cache).outer.stats.cache_path != str(folder() / machine()):
+        raise RuntimeError("numba does not keep kernels where it is told to")
