@@ -7,12 +7,15 @@ import platform
 from collections.abc import Iterator
 from dataclasses import asdict
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.timing import Row
+from xclust._kernels.dispatch import fill_cache
 
 SUITES = {
     "cpu": {
+        "first-call": "first_call.rows",
         "kmeans": "kmeans_cpu.rows",
         "tables": "codebooks.table_rows",
         "search": "codebooks.search_rows",
@@ -67,6 +70,8 @@ def table_line(row: Row) -> str:
 
 
 def run(target: str, suites: list[str], toy: bool) -> Iterator[Row]:
+    if target == "cpu" and find_spec("numba"):
+        fill_cache()  # figures are warm unless they say otherwise
     for suite in suites:
         module, function = SUITES[target][suite].split(".")
         rows = getattr(import_module(f"benchmarks.{module}"), function)
