@@ -89,9 +89,14 @@ def product_ceiling() -> float:
 
 
 def fit_row(
-    title: str, x: np.ndarray, k: int, options: dict[str, Any], against: Sequence[str] = GENERAL_PEERS
+    title: str,
+    x: np.ndarray,
+    k: int,
+    options: dict[str, Any],
+    against: Sequence[str] = GENERAL_PEERS,
+    path: str = "auto",
 ) -> Row:
-    def ours(kernels: str = "auto") -> tuple[np.ndarray, np.ndarray]:
+    def ours(kernels: str = path) -> tuple[np.ndarray, np.ndarray]:
         with xclust.use_kernels(kernels):
             result = xclust.kmeans(x, k, **options)
         return result.labels, result.centers
@@ -152,6 +157,19 @@ def rows() -> Iterator[Row]:
         row.checks["share of ceiling"] = 2 * iterations * n * d * k / ceiling / row.seconds
         yield row
     yield from _real_row("C5 Iris", data.iris, 3, 10)
+
+
+def portable_rows() -> Iterator[Row]:
+    """C3 and C4 without numba, and what a fill value costs there."""
+    for name, n, d, k, iterations in [("C3", 100_000, 128, 1024, 10), ("C4", 10**6, 8, 16, 20)]:
+        x = data.mixture(n, d, k)[0]
+        yield fit_row(f"{name}, portable", x, k, _fixed(x, k, iterations), ["scikit-learn"], "portable")
+    clean = data.mixture(20_000, 64, 1)[0]
+    filled = clean.copy()
+    filled[::50, 3] = 9.97e36
+    fit = xclust.use_kernels("portable")(lambda x: xclust.kmeans(x, 100, **_fixed(x, 100, 20)))
+    peer = {"with 9.97e36 in every fiftieth row": partial(fit, filled)}
+    yield race("20,000×64, k = 100, portable", partial(fit, clean), peer)[0]
 
 
 def table_rows() -> Iterator[Row]:

@@ -7,6 +7,8 @@ from sklearn.cluster import kmeans_plusplus
 
 from tests.kmeans.support import blobs, distances, mixture
 from xclust._backends import as_array, to_host
+from xclust._kernels.seeds.lattice import Round
+from xclust._kernels.seeds.portable import _take_turns
 from xclust._kmeans import seeding
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.distances import distance_named
@@ -71,6 +73,32 @@ def test_a_sample_keeps_the_weight_of_each_part_of_the_data():
         sampled = seeding._sample(rows.shards, weights, importance, 10_000, rng)
     assert np.count_nonzero(sampled) <= 10_000
     np.testing.assert_allclose(sampled.reshape(2, -1).sum(1), weights.reshape(2, -1).sum(1), rtol=0.03)
+
+
+@pytest.mark.parametrize("finalists", [0, 2])
+def test_places_take_turns_as_a_plain_loop_would(backend, finalists):
+    if not backend.has_float64:
+        pytest.skip("such a device seeds on the host")
+    rng = np.random.default_rng(0)
+    points, weights = rng.integers(6, size=(80, 2)), rng.integers(3, size=80) * 1.0  # so that gains tie
+    drawn, squares = rng.integers(80, size=(3, 20)), distances(points, points).round()
+    closest = squares[rng.integers(80, size=(3, 4))].min(axis=1)
+    slots, lowered = _take_turns(
+        Round(4, 5, 4, finalists), weights, backend.asarray(closest), backend.asarray(squares[drawn])
+    )
+    for offers, costs, found, left in zip(
+        squares[drawn], closest, to_host(slots), to_host(lowered), strict=True
+    ):
+        pool = (
+            np.argsort(np.minimum(offers, costs) @ weights, kind="stable")[:10]
+            if finalists
+            else np.arange(20)
+        )
+        for place in range(5):
+            rivals = pool[place::5]
+            assert found[place] == rivals[(np.minimum(offers[rivals], costs) @ weights).argmin()]
+            costs = np.minimum(costs, offers[found[place]])
+        np.testing.assert_array_equal(left, costs)
 
 
 @pytest.mark.slow

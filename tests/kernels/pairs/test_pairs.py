@@ -3,6 +3,7 @@ import pytest
 
 from tests.metrics import definitions
 from xclust import metrics
+from xclust._kernels.pairs import portable
 
 # Clusters that end on, before and after the edge of every path's tiles, or span several tiles.
 LAYOUTS = {
@@ -87,3 +88,22 @@ def test_a_huge_value_in_many_rows_of_one_column(backend, dtype):
     x[::3, 5] = -9999
     x[3] = x[0] + 1e-4
     assert_matches_direct_differences(backend, x, labels, "euclidean")
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
+def test_roundings_that_do_not_cancel(backend, metric):
+    """Rows of two values add one term again and again, so a float32 sum errs in one direction."""
+    rng = np.random.default_rng(0)
+    labels, d = np.arange(60) % 3, backend.size(1500, rehearsal=130)
+    x = np.float32(0.7) * ((rng.random((3, d)) < 0.5)[labels] ^ (rng.random((60, d)) < 0.17))
+    assert_matches_direct_differences(backend, x, labels, metric)
+
+
+def test_a_fill_value_sends_few_pairs_to_direct_differences(backend, monkeypatch):
+    if backend.kernels != "portable" or not backend.has_float64:
+        pytest.skip("concerns the portable path's products")
+    x, labels = rows_in_clusters([200, 200], 32, "float32")
+    x[::50, 3], redone, pick = 9.97e36, [], portable.pick
+    monkeypatch.setattr(portable, "pick", lambda rows, at: redone.append(at.shape[0]) or pick(rows, at))
+    assert_matches_direct_differences(backend, x, labels, "euclidean")
+    assert 0 < sum(redone) < 0.05 * len(x) ** 2

@@ -32,7 +32,7 @@ _DOUBT = 2.0**-14
 _NARROW_DOUBT = 2.0**-2  # the same in float32, for six good digits
 _MOST_REDONE = 1 / 256  # of a tile's squares: more cost as much as the whole tile in float64
 _NARROW_FEATURES = 32  # with fewer, many pairs are in doubt, and the product is not what takes the time
-_PILOT_ROWS = 16
+_PILOT_ROWS, _MIDDLE_ROWS = 16, 31
 _FEATURES_AT_ONCE = 128
 
 
@@ -44,12 +44,12 @@ def tile_side(like: Array) -> int:
 def squared_distances(a: Array, b: Array) -> Array:
     """Squared Euclidean distances between the rows of `a` and `b`, as direct differences give them.
 
-    A product about the mean of `a` finds most of them. Those that it loses to cancellation are done again.
+    A product about the middle of `a` finds most of them. Those that it loses to cancellation are done again.
     """
     xp = namespace(a)
     if a.dtype != xp.float64:
         return _summed_differences(a, b, squared=True)
-    origin = xp.mean(a, axis=0)
+    origin = _middle(a)
     left, right = a - origin, b - origin
     # Only rows of about the same norm can be close, so the norms of one side are enough to tell.
     norms = xp.sum(left * left, axis=1, keepdims=True)
@@ -68,13 +68,19 @@ def squared_distances(a: Array, b: Array) -> Array:
     return squares
 
 
+def _middle(rows: Array) -> Array:
+    """The median of a few rows in each column. One fill value would drag a mean far from all the rest."""
+    few = namespace(rows).sort(rows[:: -(-rows.shape[0] // _MIDDLE_ROWS), :], axis=0, stable=False)
+    return few[few.shape[0] // 2, :]
+
+
 def _narrow_squares(a: Array, b: Array) -> Array | None:
     """`squared_distances` to about 1e-6 by a float32 product, or None if too many cancel."""
     xp = namespace(a)
-    origin = xp.mean(a, axis=0)
+    origin = _middle(a)
     left, right = (xp.astype(side - origin, xp.float32, copy=False) for side in (a, b))
-    norms = squared_lengths(left)[:, None]
-    limits, most = (2 * _NARROW_DOUBT) * norms, _MOST_REDONE * b.shape[0]
+    norms, other_norms = squared_lengths(left)[:, None], squared_lengths(right)
+    limits = (2 * _NARROW_DOUBT) * norms
     left *= -2
 
     def squares_of(rows: slice) -> Array:
@@ -82,21 +88,16 @@ def _narrow_squares(a: Array, b: Array) -> Array | None:
         squares += norms[rows, :] + other_norms
         return squares
 
-    other_norms, pilot = squared_lengths(right), slice(0, a.shape[0], -(-a.shape[0] // _PILOT_ROWS))
-    if int(xp.count_nonzero(squares_of(pilot) <= limits[pilot, :])) > _PILOT_ROWS * (1 + most):
+    pilot = slice(0, a.shape[0], -(-a.shape[0] // _PILOT_ROWS))
+    doubtful = int(xp.count_nonzero(squares_of(pilot) <= limits[pilot, :]))
+    if doubtful > _PILOT_ROWS * (1 + _MOST_REDONE * b.shape[0]):
         return None
     squares = squares_of(slice(0, a.shape[0]))
     flat = xp.reshape(squares, (-1,))  # a view
     (doubts,) = xp.nonzero(xp.reshape(squares <= limits, (-1,)))
     for piece in tiles(doubts.shape[0], 8 * a.shape[1], a):
-        pairs = doubts[piece]
-        put(
-            flat,
-            pairs,
-            xp.astype(
-                squared_lengths(pick(a, pairs // b.shape[0]) - pick(b, pairs % b.shape[0])), xp.float32
-            ),
-        )
+        differences = pick(a, doubts[piece] // b.shape[0]) - pick(b, doubts[piece] % b.shape[0])
+        put(flat, doubts[piece], xp.astype(squared_lengths(differences), xp.float32))
     return squares
 
 

@@ -1,6 +1,5 @@
 """Greedy k-means++, defined in the Array API."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -14,8 +13,8 @@ from xclust._backends import (
     move_like,
     namespace,
     pick,
+    small_tiles,
     squared_lengths,
-    tiles,
     to_host,
 )
 from xclust._kernels.seeds.lattice import FARTHEST, Choice, Lattice, Round, in_groups
@@ -33,14 +32,17 @@ class Sample(NamedTuple):
     closest: Array = None  # each row's distance to the centres that are there already
 
 
-def by_products(points: Array, squares: Array) -> Callable[[Array], Array]:
-    """Squared distances, as |a|² - 2 a·b + |b|². A batch's problems have equal parts of the indices."""
-    xp = namespace(points)
+def by_products(points: Array, squares: Array, columns: Array = None) -> Callable[[Array], Array]:
+    """Squared distances, as |a|² - 2 a·b + |b|². A batch's problems have equal parts of the indices.
+
+    `columns` is `points.mT`, where the product should have it in another type or layout.
+    """
+    xp, columns = namespace(points), points.mT if columns is None else columns
 
     def between(indices: Array) -> Array:
         of = pick if points.ndim == 2 else _of_each
         indices = xp.reshape(indices, (*points.shape[:-2], -1))
-        distances = (of(points, indices) * -2) @ points.mT
+        distances = (xp.astype(of(points, indices), columns.dtype, copy=False) * -2) @ columns
         distances += squares[..., None, :]
         distances += of(squares, indices)[..., None]
         return distances
@@ -49,13 +51,17 @@ def by_products(points: Array, squares: Array) -> Callable[[Array], Array]:
 
 
 def choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round]) -> Choice:
-    backend, xp = backend_of(lattice.codes), namespace(lattice.codes)
-    keeps_codes = backend.product_roundoff(lattice.codes) < 2.0**-8  # TF32 does, and bfloat16 does not
-    points = xp.astype(lattice.codes, xp.float32 if keeps_codes else xp.float64)
-    parts = tiles(points.shape[0], math.prod(points.shape[1:]), points)
-    squares = xp.concat([squared_lengths(points[tile, ...]) for tile in parts])
-    weights = move_like(lattice.weights, points, xp.float64)
-    return choose_among(Sample(by_products(points, squares), weights, FARTHEST, whole=True), uniforms, rounds)
+    codes, xp = lattice.codes, namespace(lattice.codes)
+    keeps_codes = backend_of(codes).product_roundoff(codes) < 2.0**-8  # TF32 does, and bfloat16 does not
+    dtype, (*problems, m, d) = xp.float32 if keeps_codes else xp.float64, codes.shape
+    # With few candidates, a product spends its time packing the sample, which is quickest by columns.
+    columns = xp.empty((*problems, d, m), dtype=dtype, device=codes.device)
+    squares = xp.empty((*problems, m), dtype=dtype, device=codes.device)
+    for tile in small_tiles(m, d, codes):
+        points = xp.astype(codes[..., tile, :], dtype)
+        columns[..., tile], squares[..., tile] = points.mT, squared_lengths(points)
+    between, weights = by_products(codes, squares, columns), move_like(lattice.weights, codes, xp.float64)
+    return choose_among(Sample(between, weights, FARTHEST, whole=True), uniforms, rounds)
 
 
 def choose_among(sample: Sample, uniforms: np.ndarray, rounds: list[Round]) -> Choice:

@@ -1,0 +1,90 @@
+"""The portable search on lopsided rows, and its ways to skip work."""
+
+import numpy as np
+import pytest
+
+import xclust
+from tests.kmeans.support import assert_nearest, distances, mixture, naive_lloyd
+from xclust._backends import to_host
+from xclust._kernels.nearest import portable, portable_doubts
+
+FILL = 9.97e36  # NetCDF's
+
+
+@pytest.fixture(autouse=True)
+def _portable(backend):
+    if backend.kernels != "portable":
+        pytest.skip("concerns the portable path")
+
+
+def lopsided(kind):
+    x = mixture(1500, 24, 20, spread=0.5)
+    if kind == "a fill value":
+        x[::50, 3] = FILL
+    elif kind == "two far groups":
+        x[::2, 3] += 1e5
+    else:  # on both sides of where entries are cut
+        x[::15, 3] = np.float32(2) ** np.arange(25, 125)
+    return x
+
+
+@pytest.mark.parametrize("kind", ["a fill value", "two far groups", "every magnitude"])
+def test_lopsided_rows_get_exact_labels_from_few_direct_distances(backend, kind, monkeypatch):
+    x, k, measured, measure = lopsided(kind), 70, [], portable_doubts.sum_of_squares
+    starts = x[: 2 * k].reshape(2, k, -1)
+
+    def counted(differences):
+        measured.append(np.prod(differences.shape[:-1]))
+        return measure(differences)
+
+    monkeypatch.setattr(portable_doubts, "sum_of_squares", counted)
+    monkeypatch.setattr("xclust._backends.standard.DEVICE_TILE", 1 << 16)
+    result = xclust.kmeans(backend.asarray(x), k, init=starts, max_iter=3, tol=0)
+    centers = backend.to_numpy(result.centers)
+    assert_nearest(x, centers, backend.to_numpy(result.labels))
+    assert sum(measured) < 0.05 * 4 * 2 * len(x) * k  # of four passes by two replicates
+
+
+def test_a_fill_value_leaves_only_its_own_rows_in_doubt(backend, monkeypatch):
+    x, shares, settle = lopsided("a fill value"), [], portable.settle
+
+    def counted(block, centers, origin, active, found):
+        shares.append(np.mean(to_host(found) >= centers.shape[1]))
+        settle(block, centers, origin, active, found)
+
+    monkeypatch.setattr(portable, "settle", counted)
+    xclust.kmeans(backend.asarray(x), 70, init=x[:70], max_iter=2)
+    assert 0.02 <= max(shares) < 0.025
+
+
+@pytest.mark.parametrize("kind", ["a fill value", "every magnitude"])
+def test_the_nearest_few_are_exact_where_entries_are_cut(backend, kind):
+    x = lopsided(kind)[:600]
+    result = xclust.kmeans(backend.asarray(x), 120, init=x[:120], max_iter=0)
+    queries = x[::5] + np.float32(0.25)
+    expected = distances(queries, x[:120])
+    for count in (3, 119):  # the second reaches centres that are cut
+        labels = backend.to_numpy(result.search(backend.asarray(queries), count)[1])
+        found = np.take_along_axis(expected, labels, axis=1)
+        np.testing.assert_allclose(found, np.sort(expected, axis=1)[:, :count], rtol=1e-5)
+
+
+@pytest.mark.parametrize("fill", [0, FILL])
+def test_rows_that_keep_their_standing_follow_the_naive_loop(backend, fill, monkeypatch):
+    if backend.on_gpu:
+        pytest.skip("a GPU scores every centre")
+    x, k, screened, screen = np.round(mixture(1500, 6, 70, spread=3)), 70, [], portable.ProductSearch._screen
+    x[::50, 3] += np.float32(fill)  # the rounding above makes rows tie
+
+    def counted(self, ranking, terms, widest, only=None, **options):
+        screened.append(terms.shape[0] * len(x) if only is None else only.shape[0])
+        return screen(self, ranking, terms, widest, only=only, **options)
+
+    monkeypatch.setattr(portable.ProductSearch, "_screen", counted)
+    starts = x[: 2 * k].reshape(2, k, -1)
+    result = xclust.kmeans(backend.asarray(x), k, init=starts, tol=0)
+    expected = [naive_lloyd(x, start) for start in starts]
+    np.testing.assert_allclose(
+        backend.to_numpy(result.replicate_centers), [each[1] for each in expected], rtol=1e-6, atol=1e-6
+    )
+    assert sum(screened) < 0.6 * len(x) * sum(each[3] for each in expected)
