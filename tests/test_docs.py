@@ -8,6 +8,7 @@ import doctest
 import importlib
 import re
 import runpy
+import shlex
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import xclust
+from xclust._cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name != "api.md"]
@@ -81,6 +83,23 @@ def test_docstring_examples(path):
     for test in tests:
         test.globs = {}  # an example imports what it uses
         run_doctest(test)
+
+
+def test_the_commands_run_as_typed_after_the_install_line(monkeypatch, capsys):
+    text = "".join((ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "docs/command.md"))
+    script = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    commands = [shlex.split(part, comments=True) for part in re.split(r"\n|&&", script)]
+    install = next(words[2] for words in commands if words[:2] == ["pip", "install"])
+    for extra, modules in {"plot": ["matplotlib"], "files": ["pyarrow.parquet", "h5py", "openpyxl"]}.items():
+        for module in modules:
+            if extra not in install and "all" not in install:
+                monkeypatch.setitem(sys.modules, module, None)
+            else:
+                pytest.importorskip(module)
+    ours = [words[1:] for words in commands if words[:1] == ["xclust"]]
+    assert {"demo", "fit", "predict", "score", "sweep"} <= {words[0] for words in ours}
+    for words in ours:
+        assert main(words) == 0, (words, capsys.readouterr().err)
 
 
 def test_the_api_page_is_current():

@@ -53,6 +53,15 @@ def test_clusters_lie_on_the_principal_components(backend, ax):
     assert not pyplot.get_fignums()
 
 
+def test_a_cosine_centre_is_drawn_among_its_rows(ax):
+    """In many dimensions rows scatter widely about their direction, so its unit vector lies beyond them."""
+    rng = np.random.default_rng(0)
+    x = np.eye(3, 200)[np.arange(300) % 3] + rng.normal(0, 0.1, (300, 200))
+    result = xclust.kmeans(x, 3, metric="cosine", init=np.eye(3, 200))
+    rows, centers = (drawn.get_offsets() for drawn in xclust.plot.clusters(x, result, ax=ax).collections)
+    np.testing.assert_allclose(centers, [rows[result.labels == j].mean(axis=0) for j in range(3)])
+
+
 def test_clusters_of_wide_data_from_text_labels(ax):
     x = np.random.default_rng(0).normal(size=(12, 50))
     xclust.plot.clusters(x, ["$\\oops$", "b"] * 6, ax=ax).figure.draw_without_rendering()

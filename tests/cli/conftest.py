@@ -1,6 +1,9 @@
 import json
+import shlex
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
@@ -41,6 +44,10 @@ class Command:
         assert line.startswith("xclust: error: ")
         return line
 
+    def advised(self, *arguments):
+        """The result of a refused command, once the flags that end its message are pasted after it."""
+        return self.json(*arguments, *shlex.split(self.error(*arguments).rpartition("pass ")[2]))
+
 
 @pytest.fixture(autouse=True)
 def _own_directory(tmp_path, monkeypatch):
@@ -64,3 +71,10 @@ def iris():
 def iris_csv(iris):
     iris.to_csv("iris.csv", index=False)
     return "iris.csv"
+
+
+@pytest.fixture
+def groups():
+    """Twelve rows that alternate between two far groups, in the columns a, b and kind."""
+    x = np.array([[2, 8], [8, 2]] * 6) + np.random.default_rng(0).normal(0, 0.2, (12, 2))
+    return pd.DataFrame(x.round(2), columns=["a", "b"]).assign(kind=["low", "high"] * 6)

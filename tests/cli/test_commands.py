@@ -14,10 +14,12 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 import xclust
-from xclust._cli import jobs
+from xclust import _cli
+from xclust._cli.jobs import fit as fit_job
+from xclust._cli.jobs import shared
 
 FIT = ("-k", 3, "--seed", 0)
 
@@ -27,7 +29,7 @@ def written_labels(directory="out"):
 
 
 def test_the_embedded_digits_are_those_of_uci():
-    with np.load(Path(jobs.__file__).with_name("digits.npz")) as embedded:
+    with np.load(Path(_cli.__file__).with_name("digits.npz")) as embedded:
         np.testing.assert_array_equal(embedded["images"], load_digits().images)
         np.testing.assert_array_equal(embedded["digit"], load_digits().target)
 
@@ -44,7 +46,7 @@ def test_demo(command):
 def test_iris(command, data_file, reference):
     best = reference["kmeans"]["iris"]["best"]
     fit = command.json("fit", data_file("iris.data"), *FIT, "--labels", -1)
-    assert list(fit) == ["inertia", "n_iter", "sizes", "mapping", "scores"]
+    assert list(fit) == ["inertia", "n_iter", "sizes", "mapping", "scores", "converged"]
     assert fit["inertia"] == pytest.approx(best["inertia"], rel=1e-12)
     sizes = {name: fit["sizes"][int(cluster)] for cluster, name in fit["mapping"].items()}
     assert sizes == {"Iris-setosa": 50, "Iris-versicolor": 62, "Iris-virginica": 38}
@@ -173,7 +175,7 @@ def test_sweep_includes_both_ends(command, iris, iris_csv):
 def test_many_rows_leave_out_only_the_scores_over_all_pairs(command, iris_csv, monkeypatch):
     arguments = ("sweep", iris_csv, "-k", "1:3", "--seed", 0, "--labels", "species")
     full = command.json(*arguments)["rows"]
-    monkeypatch.setattr(jobs, "ALL_PAIRS_ROWS", 100)
+    monkeypatch.setattr(shared, "ALL_PAIRS_ROWS", 100)
     for row, complete in zip(command.json(*arguments)["rows"], full, strict=True):
         assert row == pytest.approx({key: value for key, value in complete.items() if key != "silhouette"})
 
@@ -254,7 +256,7 @@ def test_an_interrupted_run_leaves_the_old_files(command, iris_csv, monkeypatch,
     command.ok("fit", iris_csv, *FIT, "--out", "out")
     before = {path: path.read_bytes() for path in Path("out").iterdir()}
     monkeypatch.setattr(
-        jobs, "dump_fit", lambda fit, file: (file.write(b"half"), signal.raise_signal(number))
+        fit_job, "dump_fit", lambda fit, file: (file.write(b"half"), signal.raise_signal(number))
     )
     assert command.run("fit", iris_csv, "-k", 2, "--out", "out", "--overwrite").status == 128 + number
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
@@ -301,3 +303,39 @@ def test_a_terminal_gets_a_progress_bar(command, iris_csv, monkeypatch):
 def test_a_report_without_matplotlib_names_the_extra(command, iris_csv, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "xclust[plot]" in command.error("fit", iris_csv, *FIT, "--report", "a.html")
+
+
+def test_json_says_whether_a_fit_converged(command, iris_csv):
+    arguments = (iris_csv, "-k", 8, "--seed", 0, "--init", "random", "--tol", 0)
+    for flags, converged in (((), True), (("--max-iter", 1), False)):
+        assert command.json("fit", *arguments, *flags)["converged"] is converged
+        assert command.json("sweep", *arguments, *flags)["rows"][0]["converged"] is converged
+
+
+def test_features_do_not_override_a_model_s_names(command, groups):
+    groups.to_csv("a.csv", index=False)
+    command.ok("fit", "a.csv", "-k", 2, "--out", "out")
+    groups[["b", "a"]].to_csv("swapped.csv", index=False)
+    for features in ("b,a", "0,1", "A,B"):
+        assert (
+            command.json("predict", "out", "swapped.csv", "--features", features)["labels"]
+            == written_labels()
+        )
+    groups[["b", "a"]].rename(columns={"a": "c"}).to_csv("renamed.csv", index=False)
+    assert command.advised("predict", "out", "renamed.csv", "--features", "b,c")["labels"] == written_labels()
+
+
+def test_a_model_from_python_finds_columns_whose_names_are_years(command, groups):
+    frame = groups[["a", "b"]].set_axis([2020, 2021], axis=1)
+    result = xclust.kmeans(frame, 2)
+    result.save("model")
+    frame[[2021, 2020]].to_json("a.jsonl", orient="records", lines=True)
+    assert command.json("predict", "model", "a.jsonl")["labels"] == result.labels.tolist()
+
+
+def test_cosine_scores_are_those_of_the_unit_rows_in_every_command(command, iris, iris_csv):
+    fit = command.json("fit", iris_csv, *FIT, "--metric", "cosine", "--out", "out")
+    scored = command.json("score", "out/labels.csv", "--data", iris_csv, "--metric", "cosine")
+    expected = metrics.calinski_harabasz_score(normalize(iris.iloc[:, :4]), written_labels())
+    assert fit["scores"]["calinski_harabasz"] == pytest.approx(expected)
+    assert scored["scores"]["calinski_harabasz"] == pytest.approx(expected)

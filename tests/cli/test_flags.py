@@ -23,7 +23,18 @@ def test_ids_with_their_cluster_and_distance_and_a_report(command, iris):
         "a.parquet"
     )
     command.ok(
-        "fit", "a.parquet", *FIT, "--keep", "key,text", "--distance", "--out", "o", "--report", "a.html"
+        "fit",
+        "a.parquet",
+        *FIT,
+        "--keep",
+        "key,text",
+        "--distance",
+        "--out",
+        "o",
+        "--report",
+        "a.html",
+        "--text",
+        "text",
     )
     found, distances = pd.read_csv("o/labels.csv"), cdist(x, pd.read_csv("o/centers.csv"))
     assert list(found) == ["key", "text", "cluster", "distance"]

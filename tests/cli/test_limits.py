@@ -5,11 +5,9 @@ import json
 import os
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import xclust
@@ -38,27 +36,6 @@ def test_each_limit_is_named_under_a_cap_of_2_gb(iris_csv):
     assert done.returncode == 0, done.stderr
     for line, cause in zip(done.stderr.splitlines(), causes.values(), strict=True):
         assert cause in line
-
-
-def test_a_stray_cell_in_a_workbook_is_named(command, iris):
-    pytest.importorskip("openpyxl")
-    with pd.ExcelWriter("a.xlsx", engine="openpyxl") as book:
-        iris[:12].to_excel(book, index=False)
-        book.book.active["XFD1048576"] = "x"
-    line = command.error("fit", "a.xlsx", "-k", 2)
-    assert "cell XFD1048576" in line
-    assert "limit" in line
-
-
-def test_deep_lists_in_a_torch_file(command):
-    torch = pytest.importorskip("torch")
-    torch.save([], "empty.pt")
-    # Python's own pickler cannot go this deep: push the lists, then append each to the one before.
-    nested = b"\x80\x02" + b"]" * 100_000 + b"a" * 99_999 + b"."
-    with zipfile.ZipFile("empty.pt") as source, zipfile.ZipFile("a.pt", "w") as target:
-        for name in source.namelist():
-            target.writestr(name, nested if name.endswith("data.pkl") else source.read(name))
-    assert "over 100 deep, the limit" in command.error("fit", "a.pt", "-k", 2)
 
 
 def test_a_model_with_short_extras_is_damaged(command, iris_csv):

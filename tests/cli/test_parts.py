@@ -117,3 +117,11 @@ def test_bad_parts_are_named(command):
     assert "the formats .csv, .npy" in command.error("fit", "d", *FIT)
     Path("none").mkdir()
     assert "has no data" in command.error("fit", "none", *FIT)
+
+
+@pytest.mark.parametrize("other", ["d/more/part-12.csv", "d/part-12.txt"])
+def test_a_folder_s_data_is_never_passed_over(command, other):
+    folder("csv")
+    Path(other).parent.mkdir(exist_ok=True)
+    save_csv(other, X)
+    assert "name the files" in command.error("fit", "d", *FIT)

@@ -51,7 +51,9 @@ def test_text_stays_text(command):
     note = [f"<a href='x'>{row}</a>" for row in range(6)]
     frame = pd.DataFrame({"<b>v": [0, 1, 2, 7, 8, 9], "y": np.repeat(labels, 3), "note": note})
     frame.to_csv("a&amp;.csv", index=False)
-    outcome = command.ok("fit", "a&amp;.csv", "-k", 2, "--labels", "y", "--report", "a.html")
+    outcome = command.ok(
+        "fit", "a&amp;.csv", "-k", 2, "--labels", "y", "--report", "a.html", "--text", "note"
+    )
     page, shown = Page("a.html"), [labels[0], "$\\oops$ 字\\x1b"]
     assert "warning" not in outcome.err
     assert not page.tags & {"script", "a", "b"}
@@ -80,3 +82,26 @@ def test_a_sweep_s_page_has_its_curves_and_figures(command, iris_csv):
     assert f"4 {rows[2]['inertia']:.4f} {rows[2]['silhouette']:.4f}" in page.text
     assert any("silhouette" in text.lower() for text in page.pictures[0])
     assert "--overwrite" in command.error("sweep", iris_csv, "-k", "2:3", "--report", "a.html")
+
+
+@pytest.mark.parametrize("job", ["fit -k 2 --labels kind", "sweep -k 2:3"])
+def test_the_page_holds_no_path_and_no_text_unasked(command, groups, job):
+    people = groups.assign(email=[f"person{row}@example.org" for row in range(12)])
+    Path("secret").mkdir()
+    for name in ("a.csv", "b.csv"):
+        Path("secret", name).write_text("Confidential survey\n" + people.to_csv(index=False))
+    folder = Path("secret").absolute()
+    for files in ([folder / "a.csv"], [folder / "a.csv", folder / "b.csv"]):
+        command.ok(*job.split(), *files, "--n-init", 1, "--report", "a.html", "--overwrite")
+        page = Page("a.html")
+        assert "a.csv" in page.text
+        everything = Path("a.html").read_text(encoding="utf-8") + str(page.pictures)
+        assert not [word for word in ("secret", "example.org", "Confidential", "email") if word in everything]
+
+
+def test_rows_keep_their_numbers_and_texts_when_others_are_passed_over(command):
+    Path("a.csv").write_text("v,note\n,gone\n1.5,first\n9.5,second\n")
+    command.ok("fit", "a.csv", "-k", 2, "--drop-missing", "--text", "note", "--report", "a.html")
+    assert "#1  first" in Page("a.html").text
+    assert "#2  second" in Page("a.html").text
+    assert "pass --report" in command.error("fit", "a.csv", "-k", 2, "--text", "note")

@@ -32,9 +32,22 @@ Labels = Annotated[
         "--labels", "NAME", "True classes: a column, its position (0 first, -1 last), an array or a file."
     ),
 ]
-Features = Annotated[
+FeatureNames = Annotated[
     str | None,
     _option("--features", "NAMES", "Columns to use, with commas between, or an array. Default: all numbers."),
+]
+Drop = Annotated[list[str] | None, _option("--drop", "COLUMNS", "These are not features; commas between.")]
+DropMissing = Annotated[
+    bool, Option("--drop-missing", help="Pass over rows with a missing feature; their cluster is -1.")
+]
+ExactLabels = Annotated[bool, Option("--exact-labels", help="Every spelling is its own class, NA too.")]
+PairBy = Annotated[
+    str | None,
+    _option("--pair-by", "COLUMN", "Pair a file of labels with the rows by these ids, or by position."),
+]
+Text = Annotated[str | None, _option("--text", "COLUMN", "Show this text of typical rows in the report.")]
+SkipFooter = Annotated[
+    int | None, _option("--skip-footer", "N", "Rows to pass over at a table's end.", min=0)
 ]
 Replicates = Annotated[int, _option("--n-init", "N", "Replicates; the best is kept.", min=1)]
 Init = Annotated[
@@ -67,11 +80,17 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object in place of 
 
 
 @app.command()
-def demo(as_json: Json = False) -> None:
+def demo(
+    save: Annotated[
+        Path | None, _option("--save", "FILE.csv", "Also write the digits, to try the other commands on.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
     """Cluster 1,797 handwritten digits that come with xclust."""
-    from xclust._cli import jobs
+    from xclust._cli.jobs.fit import demo
 
-    jobs.demo(as_json)
+    demo(save, overwrite, as_json)
 
 
 @app.command()
@@ -98,11 +117,16 @@ def fit(
     size_min: SizeMin = None,
     size_max: SizeMax = None,
     device: Device = None,
-    features: Features = None,
+    features: FeatureNames = None,
+    drop: Drop = None,
+    drop_missing: DropMissing = False,
+    exact_labels: ExactLabels = False,
+    pair_by: PairBy = None,
     standardize: Standardize = False,
     sep: Sep = None,
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = None,
     encoding: Encoding = None,
     no_quotes: NoQuotes = False,
     keep: Keep = None,
@@ -110,18 +134,22 @@ def fit(
     out: Out = None,
     overwrite: Overwrite = False,
     report: Report = None,
+    text: Text = None,
     as_json: Json = False,
 ) -> None:
     """Cluster the rows of a file, and score the clusters."""
-    from xclust._cli import flags, jobs
+    from xclust._cli import flags
+    from xclust._cli.inputs import Request
+    from xclust._cli.jobs.fit import fit
+    from xclust._cli.outputs import Outputs
 
-    reading = flags.reading(sep, decimal, skip_rows, encoding, no_quotes, keep)
-    request = jobs.Request(files, reading, features, [] if labels is None else [labels])
+    reading = flags.reading(locals())
+    request = Request(files, reading, features, [] if labels is None else [labels])
     options: dict[str, Any] = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
     options |= {"init": init, "max_iter": max_iter, "tol": tol, "refine": refine, "train_size": train_size}
     options |= {"size_min": size_min, "size_max": size_max}
-    outputs = jobs.Outputs(out, report, overwrite)
-    jobs.fit(request, k, options, outputs, standardize=standardize, distance=distance, as_json=as_json)
+    outputs = Outputs(out, report, overwrite)
+    fit(request, k, options, outputs, standardize=standardize, distance=distance, as_json=as_json)
 
 
 # Unknown options are let through so that the position -1 can be an argument.
@@ -139,10 +167,15 @@ def score(
     metric: Annotated[
         str | None, _option("--metric", "M", "For silhouette and Dunn; as in fit. Default: euclidean.")
     ] = None,
-    features: Features = None,
+    features: FeatureNames = None,
+    drop: Drop = None,
+    drop_missing: DropMissing = False,
+    exact_labels: ExactLabels = False,
+    pair_by: PairBy = None,
     sep: Sep = None,
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = None,
     encoding: Encoding = None,
     no_quotes: NoQuotes = False,
     as_json: Json = False,
@@ -150,10 +183,11 @@ def score(
     """Score clusters against true classes, by their rows, or both."""
     if len(names) > 2 or (len(names) == 1 and data is None):
         raise BadParameter(f"give TRUE and PRED, or PRED and --data, not {' '.join(names)}")
-    from xclust._cli import flags, jobs
+    from xclust._cli import flags
+    from xclust._cli.jobs.score import score
 
-    reading = flags.reading(sep, decimal, skip_rows, encoding, no_quotes)
-    jobs.score(names, data, features, metric, reading, as_json)
+    reading = flags.reading(locals())
+    score(names, data, features, metric, reading, as_json)
 
 
 @app.command()
@@ -170,11 +204,16 @@ def sweep(
     refine: Refine = False,
     train_size: TrainSize = None,
     device: Device = None,
-    features: Features = None,
+    features: FeatureNames = None,
+    drop: Drop = None,
+    drop_missing: DropMissing = False,
+    exact_labels: ExactLabels = False,
+    pair_by: PairBy = None,
     standardize: Standardize = False,
     sep: Sep = None,
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = None,
     encoding: Encoding = None,
     no_quotes: NoQuotes = False,
     overwrite: Overwrite = False,
@@ -182,14 +221,17 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Fit and score several numbers of clusters."""
-    from xclust._cli import flags, jobs
+    from xclust._cli import flags
+    from xclust._cli.inputs import Request
+    from xclust._cli.jobs.sweep import sweep
+    from xclust._cli.outputs import Outputs
 
-    reading = flags.reading(sep, decimal, skip_rows, encoding, no_quotes)
-    request = jobs.Request(files, reading, features, [] if labels is None else [labels])
+    reading = flags.reading(locals())
+    request = Request(files, reading, features, [] if labels is None else [labels])
     options: dict[str, Any] = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
     options |= {"init": init, "max_iter": max_iter, "tol": tol, "refine": refine, "train_size": train_size}
-    outputs = jobs.Outputs(None, report, overwrite)
-    jobs.sweep(request, flags.cluster_counts(k), options, outputs, standardize=standardize, as_json=as_json)
+    outputs = Outputs(None, report, overwrite)
+    sweep(request, flags.cluster_counts(k), options, outputs, standardize=standardize, as_json=as_json)
 
 
 @app.command()
@@ -201,10 +243,15 @@ def predict(
         int | None, _option("--top", "N", "Give the N nearest centres, with distances.", min=1)
     ] = None,
     device: Device = None,
-    features: Features = None,
+    features: FeatureNames = None,
+    drop: Drop = None,
+    drop_missing: DropMissing = False,
+    exact_labels: ExactLabels = False,
+    pair_by: PairBy = None,
     sep: Sep = None,
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
+    skip_footer: SkipFooter = None,
     encoding: Encoding = None,
     no_quotes: NoQuotes = False,
     keep: Keep = None,
@@ -214,9 +261,12 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Print each row's nearest centre in a saved model."""
-    from xclust._cli import flags, jobs
+    from xclust._cli import flags
+    from xclust._cli.inputs import Request
+    from xclust._cli.jobs.predict import predict
+    from xclust._cli.outputs import Outputs
 
-    reading = flags.reading(sep, decimal, skip_rows, encoding, no_quotes, keep)
-    request = jobs.Request(files, reading, features, [] if labels is None else [labels])
-    outputs, top = jobs.Outputs(out, None, overwrite), top or (1 if distance else None)
-    jobs.predict(model, request, outputs, device=device, top=top, as_json=as_json)
+    reading = flags.reading(locals())
+    request = Request(files, reading, features, [] if labels is None else [labels])
+    outputs, top = Outputs(out, None, overwrite), top or (1 if distance else None)
+    predict(model, request, outputs, device=device, top=top, as_json=as_json)

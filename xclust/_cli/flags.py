@@ -2,7 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
 
 from xclust._cli.readers.base import InputError, Reading
 from xclust._sweep import MOST_KS
@@ -10,14 +12,10 @@ from xclust._sweep import MOST_KS
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
 
-def reading(
-    sep: str | None,
-    decimal: str | None,
-    skip_rows: int | None,
-    encoding: str | None,
-    no_quotes: bool,
-    keep: Sequence[str] | None = None,
-) -> Reading:
+def reading(arguments: Mapping[str, Any]) -> Reading:
+    """The `arguments` of a command that have the names of the fields of `Reading`, checked."""
+    given = {own.name: arguments[own.name] for own in fields(Reading) if arguments.get(own.name) is not None}
+    sep, decimal, encoding, keep = map(given.get, ("sep", "decimal", "encoding", "keep"))
     sep = _SEPARATOR_NAMES.get(sep, sep) if sep else None
     if sep and len(sep) != 1:
         raise InputError(f"--sep must be one character, 'tab' or 'space', not {sep!r}")
@@ -28,7 +26,8 @@ def reading(
     except LookupError:
         raise InputError(f"--encoding {encoding} is unknown; try utf-8, cp1252 or utf-16") from None
     columns = dict.fromkeys(name.strip() for names in keep or () for name in names.split(","))
-    return Reading(sep, decimal, skip_rows, None if codec == "utf-8" else codec, no_quotes, list(columns))
+    given |= {"sep": sep, "encoding": None if codec == "utf-8" else codec, "keep": list(columns)}
+    return Reading(**given)
 
 
 def cluster_counts(text: str) -> list[int]:

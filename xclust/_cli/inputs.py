@@ -2,12 +2,10 @@
 
 import re
 import tempfile
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +15,7 @@ import numpy as np
 from xclust._backends import is_sparse
 from xclust._backends.parts import is_stored
 from xclust._checks import check_matrix, check_parts
+from xclust._cli import missing
 from xclust._cli.readers import DATA_FORMATS, DataFile, base, format_of, labels_for, split_name
 from xclust._cli.readers.base import (
     Features,
@@ -27,17 +26,27 @@ from xclust._cli.readers.base import (
     listing,
     reading_file,
 )
+from xclust._cli.readers.cells import check_spellings
+from xclust._cli.readers.pairing import RowIds
 
+MODEL_FILE = "model.npz"
 HELD_BYTES = 1 << 26  # of the rows of several files; the rest are mapped
+_NOTES = re.compile(r"readme|licen[cs]e|notes?|citation|changelog|about|info|descr|.*sums", re.I)
 
-Columns = list[tuple[str, np.ndarray]]
+NamedColumns = list[tuple[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Dataset:
     features: Features  # whose `x` is a matrix that the library has checked
     labels: list[np.ndarray]
-    kept: Columns
+    kept: NamedColumns  # for every row of the input, also those that were passed over
+    texts: np.ndarray | None = None  # the column of `--text`
+    complete: np.ndarray | None = None  # the rows of the input that are left, if `--drop-missing` took any
+
+    @property
+    def truth(self) -> np.ndarray | None:
+        return self.labels[0] if self.labels else None
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,12 @@ class Request:
         return self.arguments[0] if len(self.arguments) == 1 else f"{self.files[0]} to {self.files[-1]}"
 
     @property
+    def name(self) -> str:
+        """The title without folders, for a page that may be shared."""
+        ends = self.arguments if len(self.arguments) == 1 else (self.files[0], self.files[-1])
+        return " to ".join(split_name(argument)[0].name or "The folder" for argument in ends)
+
+    @property
     def paths(self) -> list[Path]:
         return [split_name(argument)[0] for argument in (*self.files, *self.labels)]
 
@@ -77,29 +92,44 @@ class Request:
         entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
         found = [path for path in entries if format_of(path) in DATA_FORMATS and not path.is_dir()]
         found = [path for path in found if path.resolve() not in labels]
-        found = [path for path in found if format_of(path) != ".txt"] or found  # notes, beside other data
+        found = [path for path in found if format_of(path) != ".txt" or not _NOTES.match(path.stem)] or found
         if not found:
             raise InputError(f"the folder {folder} has no data files of its own; name the files")
         if len(formats := sorted(set(map(format_of, found)))) > 1:
             mend = f"name the files, as in {folder / '*'}{formats[0]}"
             raise InputError(f"the folder {folder} has files of the formats {listing(formats)}; {mend}")
+        for inner in (path for path in entries if path.is_dir() and not (path / MODEL_FILE).exists()):
+            if any(format_of(path) == formats[0] for path in inner.rglob("*")):
+                mend = f"name the files, as in {folder / '*'}{formats[0]} {inner / '*'}{formats[0]}"
+                raise InputError(f"the folder {folder} also has data in {inner}; {mend}")
         if others := sorted(path.name for path in set(entries) - set(found)):
             self.reading.notes.append(f"{folder}: passed over {listing(others)}")
         return [str(path) if name is None else f"{path}:{name}" for path in found]
 
-    def read(self, like: Origin | None = None, *, with_texts: bool = False) -> Dataset:
-        """`like` says where a model's features were. Only a report needs the files' other text."""
-        read = _read_parts(self, like, with_texts) if len(self.files) > 1 else self._read_one(like)
-        note_lookalikes(read.labels, self.reading.notes)
+    def read(self, like: Origin | None = None) -> Dataset:
+        """`like` says where a model's features were."""
+        read = _read_parts(self, like) if len(self.files) > 1 else self._read_one(like)
+        if self.reading.text is not None:
+            read = replace(read, kept=read.kept[:-1], texts=read.kept[-1][1])
+        if self.reading.drop_missing and not (complete := missing.complete_rows(read.features)).all():
+            self.reading.notes.append(f"passed over {(~complete).sum():,} of the rows, for a missing value")
+            texts = None if read.texts is None else read.texts[complete]
+            left = [own[complete] for own in read.labels]
+            read = Dataset(missing.only(read.features, complete), left, read.kept, texts, complete)
+        for name, labels in (
+            zip(self.labels, read.labels, strict=True) if not self.reading.exact_labels else ()
+        ):
+            check_spellings(labels, name)
         return read
 
     def _read_one(self, like: Origin | None) -> Dataset:
         file = DataFile(self.files[0], self.reading)
         data, labels = file.read(self.features, *self.labels, like=like)
+        data = missing.with_gaps_marked(data) if self.reading.drop_missing else data
         # A pass over HDF5 may unpack it, so it is read in blocks only if it has to be.
         if is_stored(data.x) and 2 * data.x.nbytes < base.memory_bytes():
             data = replace(data, x=_loaded(file, data.x), mapped=False)
-        kept = list(map(file.contents.column, self.reading.keep))
+        kept = list(map(file.contents.column, self.reading.copied))
         return _checked(replace(data, x=check_matrix(data.x, self.title)), labels, kept)
 
 
@@ -108,51 +138,42 @@ def _loaded(file: DataFile, dataset: Any) -> np.ndarray:
         return dataset[()]
 
 
-def note_lookalikes(labels: Sequence[np.ndarray], notes: list[str]) -> None:
-    """Classes that differ only in case, width, spaces or a full stop may be one class, typed twice."""
-    for own in (own for own in labels if own.dtype.kind == "U"):
-        spellings = defaultdict(list)
-        for name in np.unique(own).tolist():
-            spellings["".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")].append(
-                name
-            )
-        if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
-            notes.append(f"these labels look alike, but count as different classes: {listing(alike, 4)}")
-
-
 def _natural(name: str) -> tuple[list[Any], str]:
     """A key by which part-2 comes before part-10."""
     pieces = re.split(r"(\d+)", name.casefold())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
 
 
-def _checked(data: Features, labels: list[np.ndarray], kept: Columns) -> Dataset:
+def _checked(data: Features, labels: list[np.ndarray], kept: NamedColumns) -> Dataset:
     for name, values in kept:
         if values.shape != data.x.shape[:1]:
-            raise InputError(f"--keep {name} has shape {values.shape}, not one value for each row")
+            raise InputError(f"{name} has shape {values.shape}, not one value for each row")
     return Dataset(data, labels, kept)
 
 
-def _read_parts(request: Request, like: Origin | None, with_texts: bool) -> Dataset:
+def _read_parts(request: Request, like: Origin | None) -> Dataset:
     """The first file with rows settles the columns, and the others are matched to it."""
-    notes, parts, store = request.reading.notes, dict[str, Dataset](), _Store()
+    notes, parts, store = request.reading.notes, dict[str, Dataset](), _PartCopies()
     notes.append(f"{len(request.files):,} files, in this order: {listing(request.files, 100)}")
     inside: list[str] = []
+    ids: list[list[RowIds]] = []
     _allow_open_files(len(request.files))
     with store.closing:
         for argument in request.files:
             try:
-                file = DataFile(argument, replace(request.reading, notes=[]))
+                file = DataFile(argument, replace(request.reading, notes=[]), follows=bool(parts))
                 inside = inside if parts else [name for name in request.labels if file.holds(name)]
                 data, labels = file.read(request.features, *inside, like=like)
             except NoRowsError:
                 notes.append(f"{argument}: passed over, as it has no rows")
                 continue
             notes += [note for note in file.reading.notes if not parts or "passed over" in note]
+            data = missing.with_gaps_marked(data) if request.reading.drop_missing else data
             if not parts:
                 like = data.origin
-            kept = list(map(file.contents.column, request.reading.keep))
-            data = replace(data, x=store.put(file, data), texts=data.texts if with_texts else {})
+            ids += [file.ids(data)] if len(inside) < len(request.labels) else []
+            kept = list(map(file.contents.column, request.reading.copied))
+            data = replace(data, x=store.put(file, data))
             parts[argument] = _checked(data, labels, kept)
             del file  # before the next is loaded
     if not parts:
@@ -161,11 +182,18 @@ def _read_parts(request: Request, like: Origin | None, with_texts: bool) -> Data
     notes.append(f"{data.x.shape[0]:,} rows in all" + store.note())
     found = map(np.concatenate, zip(*(part.labels for part in parts.values()), strict=True))
     own = dict(zip(inside, found, strict=True))
-    labels = [
-        labels_for(data, request.title, name, request.reading, own.get(name)) for name in request.labels
-    ]
+    labels = labels_for(data, _joined_ids(ids), request.title, request.labels, own, request.reading)
     columns = zip(*(part.kept for part in parts.values()), strict=True)
     return Dataset(data, labels, [(each[0][0], _end_to_end([v for _, v in each])) for each in columns])
+
+
+def _joined_ids(parts: list[list[RowIds]]) -> list[RowIds]:
+    """The columns of ids that every part has."""
+    by_name = [{ids.key: ids for ids in reversed(part)} for part in parts]
+    shared = [key for key in by_name[0] if all(key in part for part in by_name)] if parts else []
+    return [
+        replace(by_name[0][key], values=_end_to_end([part[key].values for part in by_name])) for key in shared
+    ]
 
 
 def _end_to_end(pieces: list[np.ndarray]) -> np.ndarray:
@@ -181,14 +209,10 @@ def _joined(parts: dict[str, Features]) -> Features:
         origin = replace(origin, first_index=min(starts))
         width = max(start + x.shape[1] for start, x in zip(starts, matrices, strict=True)) - min(starts)
         matrices = [widened(x, start - min(starts), width) for start, x in zip(starts, matrices, strict=True)]
-
-    def text(loaders: list[Callable[[], np.ndarray]]) -> np.ndarray:
-        pieces = [load() for load in loaders]
-        return _end_to_end(pieces) if len(pieces[0]) == first.x.shape[0] else pieces[0]
-
-    shared = [name for name in first.texts if all(name in part.texts for part in each)]
-    texts = {name: partial(text, [part.texts[name] for part in each]) for name in shared}
-    return Features(check_parts(matrices, list(parts), "the data"), origin, first.image_shape, True, texts)
+    masks = [part.complete for part in each if part.complete is not None]
+    complete = np.concatenate(masks) if len(masks) == len(each) else None
+    x = check_parts(matrices, list(parts), "the data")
+    return Features(x, origin, first.image_shape, True, first.class_names, complete)
 
 
 def widened(x: Any, before: int, width: int) -> Any:
@@ -206,7 +230,7 @@ def _allow_open_files(count: int) -> None:
 
 
 @dataclass
-class _Store:
+class _PartCopies:
     """Rows that had to be parsed or unpacked. A fit reads them many times, so they are mapped from a copy."""
 
     held: int = 0

@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 
 from xclust._backends import chunks
-from xclust._cli.inputs import Columns
+from xclust._cli.inputs import NamedColumns
 from xclust._cli.readers.base import InputError
 from xclust._files import atomic_write
 from xclust._text import printable
@@ -68,7 +68,7 @@ class Outputs:
         return paths
 
 
-def with_results(kept: Columns, nearest: np.ndarray, distances: np.ndarray | None) -> Columns:
+def with_results(kept: NamedColumns, nearest: np.ndarray, distances: np.ndarray | None) -> NamedColumns:
     """The columns of labels.csv, from the (rows, n) nearest clusters and their distances."""
     columns = []
     for rank in range(nearest.shape[1]):
@@ -97,7 +97,7 @@ def _csv_cell(cell: object) -> str:
     return '"' + text.replace('"', '""') + '"' if re.search(r'[,;"\n\t]', text) else text
 
 
-def csv_lines(columns: Columns, *, header: bool = True) -> Iterator[str]:
+def csv_lines(columns: NamedColumns, *, header: bool = True) -> Iterator[str]:
     """The text of a table, some thousands of lines at a time."""
 
     def texts(values: np.ndarray) -> Iterable[str]:
@@ -113,7 +113,7 @@ def csv_lines(columns: Columns, *, header: bool = True) -> Iterator[str]:
         )
 
 
-def labels_csv(columns: Columns) -> Writer:
+def labels_csv(columns: NamedColumns) -> Writer:
     return lambda file: file.writelines(map(str.encode, csv_lines(columns)))
 
 

@@ -10,13 +10,12 @@ import numpy as np
 from xclust import KMeansResult
 from xclust._backends.lazy import in_memory
 from xclust._backends.sparse import SparseRows
-from xclust._cli.inputs import Request, widened
+from xclust._cli.inputs import MODEL_FILE, Request, widened
 from xclust._cli.model import load_fit
 from xclust._cli.readers import split_name
 from xclust._cli.readers.base import Features, InputError, Origin, Reading, check_fits, listing
 from xclust._cli.scaling import Scaling
 
-MODEL_FILE = "model.npz"
 INIT_METHODS = ("k-means++", "random", "tree")
 
 

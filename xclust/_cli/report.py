@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from xclust import plot
+from xclust._cli.inputs import Dataset
+from xclust._cli.outputs import plain_cells
+from xclust._cli.readers.base import Features, listing
 from xclust._cli.readers.cells import clean
 from xclust._cli.summary import SCORES, SWEEP_ADVICE, Fit, figure, sweep_table
 from xclust._sweep import Sweep
@@ -32,11 +34,11 @@ def render_fit(fit: Fit) -> str:
     fit = _with_class_names(fit)
     plots = f'<div class="plots">{"".join(_plots(fit))}</div>'
     sections = {"Plots": plots, "Scores": _scores(fit), "Clusters": _clusters(fit)}
-    title = f"{Path(fit.source).name}: {len(fit.result.centers)} clusters"
-    return _page(title, _headlines(fit), _notes(fit.notes, fit.scaling is not None), sections)
+    title = f"{fit.source}: {len(fit.result.centers)} clusters"
+    return _page(title, _headlines(fit), _notes(fit.data, fit.complete, fit.scaling is not None), sections)
 
 
-def render_sweep(source: str, swept: Sweep, notes: list[str], standardized: bool) -> str:
+def render_sweep(source: str, swept: Sweep, read: Dataset, standardized: bool) -> str:
     ks, (header, rows) = list(swept.results), sweep_table(swept.rows)
     result = swept.results[ks[0]]
     facts = [
@@ -53,7 +55,10 @@ def render_sweep(source: str, swept: Sweep, notes: list[str], standardized: bool
         "Scores": _table(header, rows, "r" * len(header)),
     }
     return _page(
-        f"{Path(source).name}: {ks[0]} to {ks[-1]} clusters", facts, _notes(notes, standardized), sections
+        f"{source}: {ks[0]} to {ks[-1]} clusters",
+        facts,
+        _notes(read.features, read.complete, standardized),
+        sections,
     )
 
 
@@ -82,9 +87,12 @@ def _page(title: str, facts: Iterable[tuple[str, str]], notes: str, sections: di
 """
 
 
-def _notes(notes: list[str], standardized: bool) -> str:
-    scaled = ["each column was scaled to mean 0 and variance 1"] * standardized
-    return "".join(f"<li>{_text(note)}</li>" for note in [*notes, *scaled])
+def _notes(data: Features, complete: np.ndarray | None, standardized: bool) -> str:
+    """What was clustered. The terminal's notes stay out, since they quote paths and the file's text."""
+    notes = [f"the features are {listing(data.origin.names, 40)}"] if data.origin.names else []
+    notes += [] if complete is None else [f"rows passed over for a missing value: {(~complete).sum():,}"]
+    notes += ["each column was scaled to mean 0 and variance 1"] * standardized
+    return "".join(f"<li>{_text(note)}</li>" for note in notes)
 
 
 def _text(value: object, most: int | None = None) -> str:
@@ -123,7 +131,8 @@ def _scores(fit: Fit) -> str:
 
 
 def _clusters(fit: Fit) -> str:
-    result, names, texts = fit.result, fit.data.origin.names, _descriptions(fit)
+    result, names, texts = fit.result, fit.data.origin.names, fit.truth if fit.texts is None else fit.texts
+    numbers = range(fit.data.x.shape[0]) if fit.complete is None else np.flatnonzero(fit.complete)
     exemplars, agreeing = result.exemplars(fit.data.x, _EXEMPLARS), fit.agreeing()
     shown = names if names and len(names) <= 6 else []
     header = [
@@ -141,10 +150,11 @@ def _clusters(fit: Fit) -> str:
         elif fit.truth is not None:
             row += ["<i>none</i>", ""]
         row += [f"{value:.4g}" for value in center[: len(shown)]]
+        typical = [index for index in exemplars[cluster] if index >= 0]
+        cells = [None] * len(typical) if texts is None else plain_cells(texts[typical])
         lines = [
-            f'<span class="row">#{index}</span> {"" if texts is None else _text(clean(texts[index]), 140)}'
-            for index in exemplars[cluster]
-            if index >= 0
+            f'<span class="row">#{numbers[index]}</span> {_text(clean(cell), 140)}'
+            for index, cell in zip(typical, cells, strict=True)
         ]
         rows.append([*row, "<br>".join(lines)])
     align = "rr" + "lr" * (fit.truth is not None) + "r" * len(shown) + "l"
@@ -153,20 +163,9 @@ def _clusters(fit: Fit) -> str:
     return f"<p>{caption}</p>" + _table([*header, "Exemplars"], rows, align)
 
 
-def _descriptions(fit: Fit) -> np.ndarray | None:
-    """What to show of a row: the text that best tells rows apart, such as sentences, else the class."""
-    columns = [load() for load in fit.data.texts.values()]
-    columns = [column for column in columns if len(column) == fit.data.x.shape[0]]
-    samples = [set(map(clean, column[:1000])) for column in columns]
-    lengths = [
-        sum(map(len, sample)) * (2 * len(sample) > min(1000, fit.data.x.shape[0])) for sample in samples
-    ]
-    return columns[int(np.argmax(lengths))] if any(lengths) else fit.truth
-
-
 def _with_class_names(fit: Fit) -> Fit:
     """Where labels index an array of names in the file, the same fit in those names."""
-    load = fit.data.texts.get("class_names") or fit.data.texts.get("target_names")
+    load = fit.data.class_names
     if load is None or fit.truth is None or fit.truth.dtype.kind not in "iu":
         return fit
     names = load()

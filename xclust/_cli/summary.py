@@ -58,7 +58,8 @@ class Fit:
     result: KMeansResult
     scores: dict[str, float]
     mapping: dict[Any, Any]
-    notes: list[str]
+    texts: np.ndarray | None = None  # the column of `--text`
+    complete: np.ndarray | None = None  # the rows of the input that `--drop-missing` left
 
     @property
     def centers(self) -> np.ndarray:
@@ -87,6 +88,7 @@ class Fit:
             "sizes": result.sizes.tolist(),
             "mapping": self.mapping,
             "scores": self.scores,
+            "converged": result.converged,
         }
 
 
@@ -101,14 +103,16 @@ def sweep_table(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]
 
 
 def to_json(record: dict[str, Any]) -> str:
-    """Strict JSON, which has no infinity: that becomes the string "inf"."""
+    """Strict JSON, which has no infinity: that becomes the string "inf", and NaN null."""
 
     def strict(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: strict(item) for key, item in value.items()}
         if isinstance(value, list):
             return [strict(item) for item in value]
-        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        if isinstance(value, float) and not math.isfinite(value):
+            return None if math.isnan(value) else str(value)
+        return value
 
     return json.dumps(strict(record), allow_nan=False)
 

@@ -89,7 +89,7 @@ def clusters(x: Any, clustering: Any, *, ax: Axes | None = None) -> Axes:
     x : array of shape (n, d)
         Of over 20,000 rows, a fixed sample is drawn. One or two columns are drawn as they are.
     clustering : KMeansResult or array of shape (n,)
-        A fit of `x`, or labels; the centres are then the means of the rows drawn.
+        A fit of `x`, or labels. Each centre is drawn at the mean of its cluster's drawn rows.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -110,12 +110,11 @@ def clusters(x: Any, clustering: Any, *, ax: Axes | None = None) -> Axes:
     points = _as_clustered(points, fit.metric) if fit else points
     plane = _Plane(points)
     flat = plane.project(points)
-    if fit:
-        centers = plane.project(host_floats(fit.centers))
-    else:
-        sums = np.column_stack([np.bincount(labels, column, len(names)) for column in flat.T])
-        sizes = np.bincount(labels, minlength=len(names))
-        centers = sums / np.where(sizes, sizes, np.nan)[:, None]
+    sums = np.column_stack([np.bincount(labels, column, len(names)) for column in flat.T])
+    sizes = np.bincount(labels, minlength=len(names))[:, None]
+    # A fit's own centre can lie off its rows: under cosine it has length 1, and their mean is shorter.
+    undrawn = plane.project(host_floats(fit.centers)) if fit else np.nan
+    centers = np.where(sizes, sums / np.maximum(sizes, 1), undrawn)
     ax = axes(ax, (10, 7.5) if len(names) > 20 else (6.4, 4.8))
     _scatter(ax, flat, labels, centers)
     if len(names) <= _MOST_NUMBERED:
@@ -125,7 +124,7 @@ def clusters(x: Any, clustering: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-class _History:
+class _Replay:
     """One replicate's iterations, ready to draw."""
 
     def __init__(self, x: Any, states: Sequence[KMeansState], replicate: int | None, metric: str) -> None:
@@ -200,7 +199,7 @@ def iterations(
     >>> len(xclust.plot.iterations(x, states).axes) == len(states)
     True
     """
-    history = _History(x, states, replicate, metric)
+    history = _Replay(x, states, replicate, metric)
     count = len(history.states)
     shown = min(count, check_count(max_panels, "max_panels"))
     skipped = np.linspace(1, 0, shown)[::-1] ** 2 * (count - shown)
@@ -241,7 +240,7 @@ def animation(
     >>> result = xclust.kmeans(x, 2, init=[[0], [1]], callback=states.append)
     >>> movie = xclust.plot.animation(x, states, "lloyd.gif")
     """
-    history = _History(x, states, replicate, metric)
+    history = _Replay(x, states, replicate, metric)
     screen = axes(ax)
 
     def show(step: int) -> list[Any]:

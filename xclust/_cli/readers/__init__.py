@@ -2,17 +2,22 @@
 
 import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from xclust._cli.readers import arrays, base, records
-from xclust._cli.readers.base import PACKERS, Features, InputError, Origin, Reading
+from xclust._cli.readers import arrays, base, records, totals
+from xclust._cli.readers.base import BY_POSITION, DROPPED, PACKERS, Features, InputError, Origin, Reading
 from xclust._cli.readers.bundle import Bundle
 from xclust._cli.readers.layout import SAMPLE_ROWS
-from xclust._cli.readers.table import Table
+from xclust._cli.readers.pairing import RowIds, paired
+from xclust._cli.readers.roles import names_classes
+from xclust._cli.readers.selection import table_features
+from xclust._cli.readers.table import WORDS, DataTable
 from xclust._cli.readers.text import read_delimited
 
 _ARRAYS = {".npy": arrays.open_npy, ".npz": arrays.open_npz, ".fvecs": arrays.open_fvecs}
@@ -39,7 +44,7 @@ def split_name(argument: str) -> tuple[Path, str | None]:
     return Path(argument), None
 
 
-def open_file(argument: str, reading: Reading) -> tuple[Table | Bundle, str | None]:
+def open_file(argument: str, reading: Reading) -> tuple[DataTable | Bundle, str | None]:
     """The contents of `FILE` or `FILE:NAME`, and the name unless it chose a sheet."""
     path, name = split_name(argument)
     if not path.is_file():
@@ -63,7 +68,7 @@ def open_file(argument: str, reading: Reading) -> tuple[Table | Bundle, str | No
         return _read_text(path, suffix, reading), name
 
 
-def _read_text(path: Path, suffix: str, reading: Reading) -> Table | Bundle:
+def _read_text(path: Path, suffix: str, reading: Reading) -> DataTable | Bundle:
     """Word vectors and LIBSVM files go by any name, so their first lines tell them from a table."""
     with base.open_packed(path, "rt", reading.encoding or "utf-8-sig") as file:
         rest = islice(file, reading.skip_rows, None)
@@ -79,10 +84,19 @@ def _read_text(path: Path, suffix: str, reading: Reading) -> Table | Bundle:
 class DataFile:
     """A file of rows to cluster, which may also hold their labels."""
 
-    def __init__(self, argument: str, reading: Reading) -> None:
+    def __init__(self, argument: str, reading: Reading, *, follows: bool = False) -> None:
+        """A file that `follows` another need not have the columns of `--drop`."""
         self.argument, self.reading = argument, reading
         self.contents, self._name = open_file(argument, reading)
-        self.contents.taken |= {self.contents.get(name): "kept" for name in reading.keep}
+        if isinstance(self.contents, DataTable) and WORDS not in self.contents.taken.values():
+            totals.pass_over(self.contents, reading)
+        elif reading.skip_footer:
+            raise InputError(f"--skip-footer is for tables, and {argument} is none")
+        copied = {self.contents.get(name): "kept" for name in reading.copied}
+        self.contents.taken = copied | self.contents.taken
+        for names in reading.drop:
+            with suppress(*[InputError] * follows):
+                self.contents.taken |= dict.fromkeys(self.contents.get_all(names), DROPPED)
 
     def holds(self, labels: str) -> bool:
         """Whether `labels` is a column or array of this file, and so no feature, or else another file."""
@@ -96,31 +110,71 @@ class DataFile:
     def read(self, features: str | None, *labels: str, like: Origin | None = None) -> tuple[Features, list]:
         """The features, and for each of `labels` the column, array or other file that it names."""
         own = {name: name.removeprefix(f"{self.argument}:") for name in labels if self.holds(name)}
-        data = self.contents.features(features or self._name, like)
-        inside = {name: self.contents.labels(column) for name, column in own.items()}
-        return data, [
-            labels_for(data, self.argument, name, self.reading, inside.get(name)) for name in labels
-        ]
+        names = features or self._name
+        if isinstance(self.contents, DataTable):
+            data = table_features(self.contents, names, like, self.reading)
+        else:
+            data = self.contents.features(names, like)
+        exact = self.reading.exact_labels
+        inside = {name: self.contents.labels(column, exact=exact) for name, column in own.items()}
+        ids = self.ids(data) if len(own) < len(labels) else []
+        return data, labels_for(data, ids, self.argument, labels, inside, self.reading)
+
+    def ids(self, data: Features) -> list[RowIds]:
+        return _ids_of(self.contents, data.x.shape[0], data.origin.positions)
 
 
-def labels_for(data: Features, source: str, name: str, reading: Reading, found: Any = None) -> np.ndarray:
-    """A label for each row of `data`: those `found`, or else those in the file `name`."""
-    count, width = data.x.shape
-    if found is None:  # the flags for layout describe the data file, not this one
+def _ids_of(contents: DataTable | Bundle, count: int, features: list[int] | None = None) -> list[RowIds]:
+    return contents.ids(features) if isinstance(contents, DataTable) else contents.ids(count)
+
+
+def labels_for(
+    data: Features,
+    ids: list[RowIds],
+    source: str,
+    names: Sequence[str],
+    inside: dict[str, np.ndarray],
+    reading: Reading,
+) -> list[np.ndarray]:
+    """For each of `names`, a label for each row of `data`: those found `inside` it, or else in that file."""
+    (count, width), found, ids_source = data.x.shape, dict(inside), source
+    # Clusters are named last. Their ids also serve for the rows, which may have none.
+    for name in (name for name in reversed(names) if name not in inside):
+        # The flags for layout describe the data file, not this one.
         contents, column = open_file(name, Reading(encoding=reading.encoding, notes=reading.notes))
-        found = contents.labels(column, count)
-    if len(found) != count:
-        turned = "; if its columns are the points, save it transposed" * (len(found) == width)
-        raise InputError(f"{name} has {len(found):,} labels, but {source} has {count:,} rows{turned}")
-    return found
+        labels = contents.labels(column, count, exact=reading.exact_labels)
+        own = [] if reading.pair_by == BY_POSITION else _ids_of(contents, len(labels))
+        order = paired(ids, own, (ids_source, str(split_name(name)[0])), reading)
+        found[name] = labels[order]
+        if own and len(names) > 1:
+            ids = [*ids, *(replace(each, values=each.values[order]) for each in own)]
+            ids_source = str(split_name(name)[0])
+    for name, labels in found.items():
+        if len(labels) != count:
+            turned = "; if its columns are the points, save it transposed" * (len(labels) == width)
+            raise InputError(f"{name} has {len(labels):,} labels, but {source} has {count:,} rows{turned}")
+    return [found[name] for name in names]
 
 
 def read_label_files(true: str, pred: str, reading: Reading) -> list[np.ndarray]:
     """Two files of labels. The length of one settles whether the other's first row is a header."""
-    files = [open_file(argument, reading) for argument in (true, pred)]
-    step = -1 if isinstance(files[0][0], Table) and files[0][0].doubtful_header else 1
+    files, exact = [open_file(argument, reading) for argument in (true, pred)], reading.exact_labels
+    tops = [
+        own.names if isinstance(own, DataTable) and own.doubtful_header and not name else None
+        for own, name in files
+    ]
+    if tops[0] and tops[1] and not any(map(names_classes, tops[0] + tops[1])):
+        raise InputError(
+            f"the first rows of {true} and {pred}, {tops[0][-1]!r} and {tops[1][-1]!r}, could be names or "
+            "labels; if they are labels, pass --skip-rows 0; if they are names, pass --skip-rows 1"
+        )
+    step = -1 if tops[0] else 1
     (first, first_name), (second, second_name) = files[::step]
-    both = [leading := first.labels(first_name), second.labels(second_name, len(leading))][::step]
+    leading = first.labels(first_name, exact=exact)
+    both = [leading, second.labels(second_name, len(leading), exact=exact)][::step]
+    true_ids, pred_ids = (_ids_of(own, len(labels)) for (own, _), labels in zip(files, both, strict=True))
+    sources = str(split_name(pred)[0]), str(split_name(true)[0])
+    both[0] = both[0][paired(pred_ids, true_ids, sources, reading, derived=True)]
     if len(both[0]) != len(both[1]):
         mend = "each needs one label a row, without titles or notes"
         raise InputError(f"{true} has {len(both[0]):,} labels, but {pred} has {len(both[1]):,}; {mend}")

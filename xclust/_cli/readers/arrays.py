@@ -16,7 +16,7 @@ import numpy as np
 from xclust._backends import is_sparse, to_host
 from xclust._backends.sparse import canonical
 from xclust._cli.readers.base import InputError, check_fits, open_packed, require, unpacked_size
-from xclust._cli.readers.bundle import Stored, held
+from xclust._cli.readers.bundle import ArrayEntry, held
 from xclust._files import check_holds, npy_header
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -29,14 +29,14 @@ def _refuse_pickle(what: object) -> NoReturn:
     raise InputError(f"{what} {cause}; save only arrays of numbers, and text with .astype(str)") from None
 
 
-def open_npy(path: Path) -> dict[str, Stored]:
+def open_npy(path: Path) -> dict[str, ArrayEntry]:
     with open(path, "rb") as file:
         shape, dtype = npy_header(file, path.stat().st_size, "it")
     load = partial(_refuse_pickle, path) if dtype.hasobject else partial(np.load, path, mmap_mode="r")
-    return {"": Stored(shape, dtype, load, mapped=True)}
+    return {"": ArrayEntry(shape, dtype, load, mapped=True)}
 
 
-def open_npz(path: Path) -> dict[str, Stored]:
+def open_npz(path: Path) -> dict[str, ArrayEntry]:
     def load(name: str) -> np.ndarray:
         with np.load(path, allow_pickle=False) as archive:
             return _refuse_pickle(f"{path}:{name}") if arrays[name].dtype.hasobject else archive[name]
@@ -45,19 +45,19 @@ def open_npz(path: Path) -> dict[str, Stored]:
     with zipfile.ZipFile(path) as archive:
         for name in (name[:-4] for name in archive.namelist() if name.endswith(".npy")):
             with archive.open(entry := archive.getinfo(f"{name}.npy")) as member:
-                arrays[name] = Stored(*npy_header(member, entry.file_size, name), partial(load, name))
+                arrays[name] = ArrayEntry(*npy_header(member, entry.file_size, name), partial(load, name))
     if {"format", "shape", "data"} <= arrays.keys() and arrays["data"].shape and not arrays["format"].shape:
         unpacked_size(path)
         return {"": held(require("scipy.sparse", "reading sparse rows").load_npz(path))}
     return arrays
 
 
-def open_matrix_market(path: Path) -> dict[str, Stored]:
+def open_matrix_market(path: Path) -> dict[str, ArrayEntry]:
     rows, columns, entries, *_ = (market := require("scipy.io", "reading Matrix Market")).mminfo(path)
-    return {"": Stored((rows, columns), _NUMBERS, partial(market.mmread, path), size=16 * entries)}
+    return {"": ArrayEntry((rows, columns), _NUMBERS, partial(market.mmread, path), size=16 * entries)}
 
 
-def open_fvecs(path: Path) -> dict[str, Stored]:
+def open_fvecs(path: Path) -> dict[str, ArrayEntry]:
     """Each row is its length as a little-endian int32, then that many float32 values."""
     check_holds("it", 4, size := path.stat().st_size)
     if (width := int(np.fromfile(path, "<i4", count=1)[0])) < 1:
@@ -69,7 +69,7 @@ def open_fvecs(path: Path) -> dict[str, Stored]:
     return {"": held(rows[:, 1:], mapped=True)}
 
 
-def open_idx(path: Path) -> dict[str, Stored]:
+def open_idx(path: Path) -> dict[str, ArrayEntry]:
     """Two zero bytes, a type code, the number of axes, their big-endian lengths, then the values."""
     size = unpacked_size(path)
     with open_packed(path, "rb") as file:
@@ -82,7 +82,7 @@ def open_idx(path: Path) -> dict[str, Stored]:
         return {"": held(np.frombuffer(file.read(), dtype).reshape(shape))}
 
 
-def open_mat(path: Path) -> dict[str, Stored]:
+def open_mat(path: Path) -> dict[str, ArrayEntry]:
     matlab = require("scipy.io.matlab", "reading MATLAB files")
     if (version := matlab.matfile_version(path, appendmat=False)[0]) == 2:
         return open_hdf5(path, matlab=True)
@@ -105,14 +105,14 @@ def open_mat(path: Path) -> dict[str, Stored]:
     for name, shape, kind in matlab.whosmat(path, appendmat=False):
         own = kind if re.fullmatch(r"double|single|u?int\d+", kind) else object
         dtype = np.dtype({"logical": "u1", "sparse": "f8"}.get(kind, own))
-        arrays[name] = Stored(shape, dtype, partial(load, name), size=size * (kind == "sparse"))
+        arrays[name] = ArrayEntry(shape, dtype, partial(load, name), size=size * (kind == "sparse"))
     return arrays
 
 
-def open_hdf5(path: Path, *, matlab: bool = False) -> dict[str, Stored]:
+def open_hdf5(path: Path, *, matlab: bool = False) -> dict[str, ArrayEntry]:
     """With the conventions of MATLAB 7.3 if asked, and those of AnnData wherever a group declares them."""
     h5py = require("h5py", "reading MATLAB 7.3 files" if matlab else "reading HDF5")
-    arrays: dict[str, Stored] = {}
+    arrays: dict[str, ArrayEntry] = {}
 
     def is_text(dataset: Any) -> bool:
         return matlab and dataset.attrs.get("MATLAB_class") == b"char"
@@ -144,19 +144,19 @@ def open_hdf5(path: Path, *, matlab: bool = False) -> dict[str, Stored]:
             return
         if kind.endswith("_matrix"):
             shape = tuple(item.attrs["shape"].tolist())
-            arrays[name] = Stored(shape, _NUMBERS, loader, size=2 * item["data"].nbytes + 1)
+            arrays[name] = ArrayEntry(shape, _NUMBERS, loader, size=2 * item["data"].nbytes + 1)
         elif kind.startswith(("categorical", "nullable")):
-            arrays[name] = Stored(item.get("codes", item.get("mask")).shape, np.dtype(object), loader)
+            arrays[name] = ArrayEntry(item.get("codes", item.get("mask")).shape, np.dtype(object), loader)
         elif is_text(item):
-            arrays[name] = Stored(item.shape[-1:], np.dtype(object), loader)
+            arrays[name] = ArrayEntry(item.shape[-1:], np.dtype(object), loader)
         elif isinstance(item, h5py.Dataset) and item.shape is not None:
-            arrays[name] = Stored(item.shape[:: -1 if matlab else 1], item.dtype, loader, streams(item))
+            arrays[name] = ArrayEntry(item.shape[:: -1 if matlab else 1], item.dtype, loader, streams(item))
 
     h5py.File(path, "r").visititems(visit)  # it closes with the last of its arrays
     return arrays
 
 
-def open_safetensors(path: Path) -> dict[str, Stored]:
+def open_safetensors(path: Path) -> dict[str, ArrayEntry]:
     safetensors = require("safetensors", "reading safetensors")
     with open(path, "rb") as file:  # the library checks these lengths too, but does not tell them
         check_holds("it", start := 8 + int.from_bytes(file.read(8), "little"), size := path.stat().st_size)
@@ -174,19 +174,21 @@ def open_safetensors(path: Path) -> dict[str, Stored]:
         return (upper_halves << 16).view(np.float32).reshape(tensor["shape"])
 
     sizes = {name: entry["data_offsets"][1] - entry["data_offsets"][0] for name, entry in header.items()}
-    return {n: Stored(tuple(header[n]["shape"]), _NUMBERS, partial(load, n), size=sizes[n]) for n in header}
+    return {
+        n: ArrayEntry(tuple(header[n]["shape"]), _NUMBERS, partial(load, n), size=sizes[n]) for n in header
+    }
 
 
-def open_torch(path: Path) -> dict[str, Stored]:
+def open_torch(path: Path) -> dict[str, ArrayEntry]:
     torch, seen = require("torch", "reading PyTorch files", "torch"), set()
     unpacked_size(path)
 
-    def walk(name: str, item: Any, depth: int) -> Iterator[tuple[str, Stored]]:
+    def walk(name: str, item: Any, depth: int) -> Iterator[tuple[str, ArrayEntry]]:
         if depth > _DEEPEST:
             raise InputError(f"{path} nests lists or dicts over {_DEEPEST} deep, the limit; save it flatter")
         if isinstance(item, torch.Tensor):
             load, size = (canonical, 1) if is_sparse(item) else (to_host, item.numel() * item.element_size())
-            yield name, Stored(tuple(item.shape), _NUMBERS, partial(load, item), size=size)
+            yield name, ArrayEntry(tuple(item.shape), _NUMBERS, partial(load, item), size=size)
         elif isinstance(item, list | tuple) and item and all(isinstance(cell, str | int) for cell in item):
             yield name, held(np.array(item, dtype=object))
         elif isinstance(item, Mapping | list | tuple) and id(item) not in seen:

@@ -2,7 +2,7 @@
 
 import importlib
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,8 @@ import numpy as np
 from xclust._memory import memory_bytes
 
 PACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+DROPPED = "--drop"  # the reason for leaving out a column that this flag names
+BY_POSITION = "position"
 
 
 class InputError(ValueError):
@@ -34,7 +36,18 @@ class Reading:
     encoding: str | None = None
     no_quotes: bool = False
     keep: Sequence[str] = ()  # columns to hand back as they are written
+    text: str | None = None  # the column that describes each row in a report
+    drop: Sequence[str] = ()
+    drop_missing: bool = False
+    skip_footer: int | None = None
+    exact_labels: bool = False
+    pair_by: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def copied(self) -> list[str]:
+        """The columns of `--keep`, and then that of `--text`."""
+        return [*self.keep, *([] if self.text is None else [self.text])]
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,7 @@ class Origin:
     width: int | None = None
     array: str | None = None
     first_index: int | None = None  # of the features, in a LIBSVM file
+    other_names: list[str] | None = None  # of a frame in Python whose names were not text, such as years
 
 
 @dataclass(frozen=True)
@@ -54,8 +68,8 @@ class Features:
     origin: Origin
     image_shape: tuple[int, ...] | None = None
     mapped: bool = False
-    # Loaders for the file's other text, by name: it may describe the rows or name the classes.
-    texts: Mapping[str, Callable[[], np.ndarray]] = field(default_factory=dict)
+    class_names: Callable[[], np.ndarray] | None = None  # loads the file's names for numbered classes
+    complete: np.ndarray | None = None  # the sparse rows that had no missing value, under `--drop-missing`
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -1,7 +1,9 @@
 """The named arrays of one file, and the choice of features and labels among them."""
 
 import math
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,12 +13,16 @@ import numpy as np
 
 from xclust._backends import is_sparse
 from xclust._cli.readers import base
-from xclust._cli.readers.base import Features, InputError, NoRowsError, Origin, check_fits, listing
+from xclust._cli.readers.base import DROPPED, Features, InputError, NoRowsError, Origin, check_fits, listing
 from xclust._cli.readers.cells import name_key, to_labels
+from xclust._cli.readers.pairing import RowIds
+from xclust._cli.readers.roles import Role, judge
+
+_JUDGED_ROWS = 1000  # of a matrix, which may be mapped and far larger than the memory
 
 
 @dataclass(frozen=True)
-class Stored:
+class ArrayEntry:
     """A dense or sparse array of which only the header has been read."""
 
     shape: tuple[int, ...]
@@ -30,9 +36,9 @@ class Stored:
         return sum(length != 1 for length in self.shape) == 1
 
 
-def held(array: Any, *, mapped: bool = False) -> Stored:
+def held(array: Any, *, mapped: bool = False) -> ArrayEntry:
     """An array that has been read already."""
-    return Stored(array.shape, array.dtype, lambda: array, mapped, size=1)
+    return ArrayEntry(array.shape, array.dtype, lambda: array, mapped, size=1)
 
 
 @dataclass
@@ -40,7 +46,7 @@ class Bundle:
     """A file's arrays by name. The only array of a format without names is called ""."""
 
     path: Path
-    arrays: dict[str, Stored]
+    arrays: dict[str, ArrayEntry]
     notes: list[str]
     first_index: int | None = None
     taken: dict[Any, str] = field(default_factory=dict)  # arrays or columns, and their role
@@ -88,6 +94,32 @@ class Bundle:
             raise InputError(f"{self.path} has no array {name!r}; it has {self.contents()}")
         return found
 
+    def get_all(self, names: str) -> list[Any]:
+        """The arrays or columns in a list with commas between, where `2:5` stands for the columns 2 to 5."""
+        found: list[Any] = []
+        for name in [names] if self.find(names) is not None else map(str.strip, names.split(",")):
+            ends = re.fullmatch(r"(\d+):(\d+)", name) if self.find(name) is None else None
+            span = [self.get(end) for end in ends.groups()] if ends else []
+            is_span = span and all(isinstance(end, int) for end in span) and span[0] <= span[1]
+            found += range(span[0], span[1] + 1) if is_span else [self.get(name)]
+        return found
+
+    def ids(self, count: int) -> list[RowIds]:
+        """The arrays, other than the labels, that may identify `count` rows."""
+        found = []
+        for name, entry in self.arrays.items():
+            if (
+                name
+                and entry.shape in ((count,), (count, 1), (1, count))
+                and self.taken.get(name) != "labels"
+            ):
+                with suppress(InputError):  # pickled objects are never loaded
+                    values, own = self.column(name)[1], name.rpartition("/")[2]
+                    role = judge(own, values if values.dtype.kind in "biuf" else values.astype(object)).role
+                    if role not in (Role.FEATURE, Role.EMPTY):
+                        found.append(RowIds(own, values, role is Role.IDENTIFIER))
+        return found
+
     def column(self, name: str) -> tuple[str, np.ndarray]:
         whole = isinstance(found := self.get(name), str)
         values = self._load(found) if whole else self._load(next(iter(self.arrays)))[:, [found]]
@@ -96,13 +128,14 @@ class Bundle:
         values = np.ravel(values.toarray() if is_sparse(values) else values)
         return found if whole else f"column {found}", values
 
-    def labels(self, name: str | None = None, count: int | None = None) -> np.ndarray:
+    def labels(self, name: str | None = None, count: int | None = None, *, exact: bool = False) -> np.ndarray:
         """The named array or column, or the only vector; of several, the only one of length `count`."""
         if name is None:
             vectors = [own for own, stored in self.arrays.items() if stored.is_vector]
             fitting = [own for own in vectors if max(self.arrays[own].shape) == count]
             name = self._only(fitting or vectors, "labels", f"name one as {self.path}:NAME")
-        return to_labels(self.column(name)[1], self._title(name))
+        self.taken[self.get(name)] = "labels"
+        return to_labels(self.column(name)[1], self._title(name), exact=exact)
 
     def features(self, names: str | None = None, like: Origin | None = None) -> Features:
         """The named array or columns, or the array that a model was fitted on, or else the only matrix."""
@@ -113,6 +146,8 @@ class Bundle:
         x, mapped = self._load(name), stored.mapped
         if x.dtype.kind not in "biuf" or 0 in x.shape or x.ndim == 0:
             raise InputError(f"{title} is {x.dtype} of shape {x.shape}, and not rows of real numbers")
+        if names is None and like is None and len(self.arrays) == 1 and 0 in (positions or [0]):
+            _check_first_column(x, title, positions)
         image_shape = x.shape[1:] if x.ndim > 2 else None
         if is_sparse(x) and positions:
             x = x[:, positions]
@@ -129,13 +164,17 @@ class Bundle:
         self.notes.append(note + f"; left out {listing(left_out)}" * bool(others))
         width = stored.shape[1] if positions else None
         origin = Origin(None, positions, width, name or None, self.first_index)
-        spare = [n for n in others if len(self.arrays[n].shape) == 1 and self.taken.get(n) != "labels"]
-        texts = {own: partial(self._load, own) for own in spare if self.arrays[own].dtype.kind == "U"}
-        return Features(x, origin, image_shape, mapped, texts)
+        classes = next((own for own in ("class_names", "target_names") if own in others), None)
+        is_text = classes and self.arrays[classes].dtype.kind == "U" and len(self.arrays[classes].shape) == 1
+        return Features(
+            x, origin, image_shape, mapped, partial(self._load, classes) if classes and is_text else None
+        )
 
     def _choose(self, names: str | None, like: Origin | None) -> tuple[str, list[int] | None]:
         if names is not None:
-            found = [self.get(n.strip()) for n in (names.split(",") if self.find(names) is None else [names])]
+            found = [own for own in self.get_all(names) if self.taken.get(own) != DROPPED]
+            if not found:
+                raise InputError("--drop leaves none of --features")
             if len(found) > 1 and any(isinstance(own, str) for own in found):
                 raise InputError(f"{self.path}: --features takes one array, or columns of the only one")
             return (found[0], None) if isinstance(found[0], str) else (next(iter(self.arrays)), found)
@@ -151,5 +190,17 @@ class Bundle:
             name = self._only(matrices or free or alone, "data", "choose one with --features NAME")
         shape = self.arrays[name].shape
         if any(isinstance(found, int) for found in self.taken):
-            return name, [j for j in range(shape[1]) if j not in self.taken]
+            if not (rest := [j for j in range(shape[1]) if j not in self.taken]):
+                raise InputError(f"{self.path} has no columns left to cluster")
+            return name, rest
         return name, like.positions if like and not like.names and shape[1:] == (like.width,) else None
+
+
+def _check_first_column(x: Any, title: str, positions: list[int] | None) -> None:
+    """Raise if a dense matrix starts with a column that numbers its rows, as a table's index does."""
+    if x.ndim == 2 and x.shape[1] > 1 and not is_sparse(x):
+        verdict = judge(None, np.asarray(x[:_JUDGED_ROWS, 0]))
+        if verdict.role is Role.DOUBTFUL:
+            every = ",".join(map(str, positions)) if positions else f"0:{x.shape[1] - 1}"
+            mend = f"to use it, pass --features {every}; to leave it out, pass --drop 0"
+            raise InputError(f"{title}: cannot tell whether to cluster column 0 ({verdict.doubt}); {mend}")

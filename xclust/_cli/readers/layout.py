@@ -51,6 +51,12 @@ def find_layout(rows: list[Row], source: str, reading: Reading, *, by_spaces: bo
     if table[top := min(table)][:width] == ["", *map(str, range(width - 1))]:
         return Layout(top + 1, table[top], width)  # pandas' index, beside columns without names
 
+    texts = [row[1:] for row in table.values()]
+    if numeric == [0] and not table[top][0] and all(texts[0][: width - 1]) and texts.count(texts[0]) == 1:
+        return Layout(top + 1, table[top], width)  # pandas' index, beside columns of text
+    if levels := _levels_of_names(table, numeric, width):
+        return levels
+
     def is_data(row: Row) -> bool:
         return 2 * sum(is_number(row[j]) for j in numeric) > len(numeric)
 
@@ -90,6 +96,39 @@ def find_layout(rows: list[Row], source: str, reading: Reading, *, by_spaces: bo
         problem = f"it has {names} names, but the rows below have {width} cells"
         raise InputError(f"{source}, row {row}: {problem}; {QUOTE_THEM}, or pass --skip-rows {row}")
     return Layout(start, None, width)
+
+
+def _levels_of_names(table: dict[int, Row], numeric: list[int], width: int) -> Layout | None:
+    """The header that pandas writes for a MultiIndex: a row for each level, and often one for the index."""
+    top, named = min(table), [j for j in numeric if j]
+    below = (i for i in range(top + 1, top + 4) if i in table and i - 1 in table)
+    last = next(
+        (i for i in below if named and not any(is_number(c) or is_missing(c) for c in table[i][1:width])),
+        None,
+    )
+    if last is None or not all(i in table and table[i][1] for i in range(top, last)):
+        return None
+    groups = [_merged(table[i][1:width]) for i in range(top, last)]
+    index_row = table.get(last + 1, [""])
+    has_index_row = not any(index_row[1:])
+    names, start = table[last][1:width], last + 1 + has_index_row
+    first, index = table[last][0], [row[0] for i, row in table.items() if i >= start]
+    is_from_pandas = has_index_row or not table[top][0] or index[:1] == ["0"]
+    if not is_from_pandas or any(len(set(row)) == len(row) for row in groups):
+        return None
+    if len(set(names)) < len(names):
+        names = [" ".join(levels) for levels in zip(*groups, names, strict=True)]
+    if first and all(map(str.isdecimal, index)) and len(set(index)) == len(index):
+        first += " index"  # the cell names a level, and what lies below it is the index
+    return Layout(start, [(has_index_row and index_row[0]) or first, *names], width)
+
+
+def _merged(row: Row) -> Row:
+    """A workbook merges the cells of a group, which leaves all but the first empty."""
+    cells: Row = []
+    for cell in row:
+        cells.append(cell or (cells[-1] if cells else ""))
+    return cells
 
 
 def _text_layout(table: dict[int, Row], used: list[int], width: int, reading: Reading) -> Layout:

@@ -15,7 +15,7 @@ from xclust._cli.readers.base import InputError, Reading, check_fits, listing, r
 from xclust._cli.readers.bundle import Bundle, held
 from xclust._cli.readers.cells import choose_decimal, clean, is_number, name_key
 from xclust._cli.readers.layout import SAMPLE_ROWS, find_layout
-from xclust._cli.readers.table import Table, table_of
+from xclust._cli.readers.table import WORDS, DataTable, filled, table_of
 
 _LIBSVM = re.compile(r"(\S+)(\s+qid:\d+)?(\s+\d+:[^\s:]+)*\s*")
 _COUNTS = re.compile(r"(\d+) (\d+)\s*")
@@ -48,14 +48,15 @@ def vector_width(lines: list[str]) -> int:
     return lengths[0] if fits and not re.search(r"[,;|\t]-?\d", words[0]) else 0
 
 
-def read_word_vectors(lines: Iterable[str], path: Path, reading: Reading, width: int) -> Table:
+def read_word_vectors(lines: Iterable[str], path: Path, reading: Reading, width: int) -> DataTable:
     """word2vec, GloVe and fastText. A word may be any punctuation, and in GloVe may have spaces."""
-    words, rows = list[str](), list[int]()
+    words, rows, counted = list[str](), list[int](), list[int]()
 
     def vectors() -> Iterator[str]:
         for row, line in enumerate(lines, (reading.skip_rows or 0) + 1):
             word, *values = line.rstrip(" \n").rsplit(" ", width)
             if not rows and (counts := _COUNTS.fullmatch(line)):
+                counted.append(int(counts[1]))
                 reading.notes.append(f"{path}: passed over row {row}, which counts {counts[1]} words")
             elif len(values) == width and not re.search(r" -?\d+\.\d+$", word):
                 words.append(word)
@@ -65,11 +66,17 @@ def read_word_vectors(lines: Iterable[str], path: Path, reading: Reading, width:
                 raise InputError(f"{path}, row {row}: it is not a word and {width} numbers, as others are")
 
     x = np.loadtxt(vectors(), comments=None, delimiter=" ", ndmin=2)
+    if counted and counted[0] != len(words):
+        state = "is cut short" if len(words) < counted[0] else "is too long"
+        raise InputError(
+            f"{path} {state}: its first row counts {counted[0]:,} vectors, but it has {len(words):,}; "
+            "copy it again, or mend the count"
+        )
     columns = [np.array(words, object), *x.T]
-    return Table(str(path), columns, None, np.array(rows), reading.notes, taken={0: "words"})
+    return DataTable(str(path), columns, None, np.array(rows), reading.notes, taken={0: WORDS})
 
 
-def read_arff(lines: Iterable[str], path: Path, reading: Reading) -> Table | Bundle:
+def read_arff(lines: Iterable[str], path: Path, reading: Reading) -> DataTable | Bundle:
     arff, scipy_sparse = (require(module, "reading ARFF") for module in ("arff", "scipy.sparse"))
     # The library would cut the fractions off an "integer", which Weka keeps, and knows no dates or tabs.
     head = r"""(?im)^[ \t]*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*((integer|real|numeric)\b.*|date\b.*)?"""
@@ -81,7 +88,11 @@ def read_arff(lines: Iterable[str], path: Path, reading: Reading) -> Table | Bun
     numeric = np.array([kind in ("NUMERIC", "REAL") for kind in kinds])
     if not sparse:
         columns = [np.array([row[j] for row in data], float if n else object) for j, n in enumerate(numeric)]
-        return Table(str(path), columns, list(names), 1 + np.arange(len(data)), reading.notes, typed=True)
+        rows, taken = (
+            1 + np.arange(len(data)),
+            dict.fromkeys(np.flatnonzero(~numeric).tolist(), "not numeric"),
+        )
+        return DataTable(str(path), columns, list(names), rows, reading.notes, typed=True, taken=taken)
     cells = np.array([(i, *c) for i, row in enumerate(data) for c in row.items() if numeric[c[0]]], float).T
     x = scipy_sparse.csr_array((cells[2], cells[:2].astype(int)), shape=(len(data), len(names)))
     # A nominal value that is left out is the first that was declared.
@@ -89,7 +100,7 @@ def read_arff(lines: Iterable[str], path: Path, reading: Reading) -> Table | Bun
     return Bundle(path, {name: held(a) for name, a in (texts | {"X": x[:, numeric]}).items()}, reading.notes)
 
 
-def read_json_lines(lines: Iterable[str], path: Path, reading: Reading) -> Table:
+def read_json_lines(lines: Iterable[str], path: Path, reading: Reading) -> DataTable:
     records = {}
     for row, line in enumerate(lines, (reading.skip_rows or 0) + 1):
         try:
@@ -99,7 +110,7 @@ def read_json_lines(lines: Iterable[str], path: Path, reading: Reading) -> Table
             raise InputError(f"{path}, row {row}: {error.msg}; each line must be one JSON object") from None
     names = list(dict.fromkeys(name for record in records.values() for name in record))
     columns = [_json_column([record.get(name) for record in records.values()]) for name in names]
-    return Table(str(path), columns, names, np.array(list(records)), reading.notes)
+    return DataTable(str(path), columns, names, np.array(list(records)), reading.notes)
 
 
 def _flat(value: object, name: str = "") -> dict[str, object]:
@@ -117,7 +128,7 @@ def _json_column(cells: list[Any]) -> np.ndarray:
     return np.array([str(cell) if isinstance(cell, list) else cell for cell in cells], object)
 
 
-def read_xlsx(path: Path, reading: Reading, wanted: str | None) -> Table:
+def read_xlsx(path: Path, reading: Reading, wanted: str | None) -> DataTable:
     openpyxl = require("openpyxl", "reading xlsx")
     unpacked_size(path)
     quiet = warnings.catch_warnings(action="ignore", category=UserWarning)  # about styles, which are not read
@@ -139,7 +150,27 @@ def read_xlsx(path: Path, reading: Reading, wanted: str | None) -> Table:
     body = grid[reading.skip_rows :][layout.start :]
     texts = (clean(cell) for cell in body.flat if isinstance(cell, str))
     decimal = reading.decimal or choose_decimal(texts, source, dots_may_group=False)
-    return table_of(source, sample, list(body.T), layout, decimal, reading)
+    table = table_of(source, sample, list(body.T), layout, decimal, reading, in_place=True)
+    if any(
+        own and not filled(values).any()
+        for own, values in zip(table.names or [], table.columns, strict=False)
+    ):
+        _check_formulas_have_values(openpyxl, path, name, sheet)
+    return table
+
+
+def _check_formulas_have_values(openpyxl: Any, path: Path, name: str, values: Sheet) -> None:
+    """Libraries write formulas without computing them, and such a column would seem empty."""
+    with (
+        warnings.catch_warnings(action="ignore"),
+        closing(openpyxl.load_workbook(path, read_only=True)) as book,
+    ):
+        for i, row in _filled_cells(book[name]).items():
+            for j in row.keys() - values.get(i, {}).keys():
+                if '""' not in str(row[j]):  # such a formula may well give an empty cell
+                    cell = f"{openpyxl.utils.get_column_letter(j + 1)}{i + 1}"
+                    mend = "open the workbook in a spreadsheet, and save it"
+                    raise InputError(f"{path}: the formula in cell {cell} has no saved value; {mend}")
 
 
 def _filled_cells(sheet: Any) -> Sheet:
@@ -162,7 +193,7 @@ def _choose_sheet(sheets: dict[str, Sheet], wanted: str | None, source: str) -> 
     return candidates[0]
 
 
-def read_parquet(path: Path, reading: Reading) -> Table:
+def read_parquet(path: Path, reading: Reading) -> DataTable:
     with require("pyarrow.parquet", "reading Parquet").ParquetFile(path) as file:
         groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
         pieces = [group.column(j) for group in groups for j in range(group.num_columns)]
@@ -171,8 +202,8 @@ def read_parquet(path: Path, reading: Reading) -> Table:
         table = file.read()
     names, rows = list(map(clean, table.column_names)), np.arange(1, table.num_rows + 1)
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    taken = {j: "an index" for j, name in enumerate(table.column_names) if name in index}
-    return Table(str(path), [*map(_to_numpy, table)], names, rows, reading.notes, typed=True, taken=taken)
+    taken = {j: "an identifier" for j, name in enumerate(table.column_names) if name in index}
+    return DataTable(str(path), [*map(_to_numpy, table)], names, rows, reading.notes, typed=True, taken=taken)
 
 
 def _to_numpy(column: Any) -> np.ndarray:

@@ -1,27 +1,37 @@
 """Delimited text: CSV, TSV and columns set apart by spaces, plain or compressed."""
 
 import csv
+import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice, takewhile, tee
 from pathlib import Path
 from statistics import mode
 from typing import Any, TextIO
 
 from xclust._cli.readers.base import InputError, Reading
-from xclust._cli.readers.cells import BRACKETED, choose_decimal, clean, is_missing, is_number, name_key
+from xclust._cli.readers.cells import (
+    BRACKETED,
+    LEADING_ZEROS,
+    choose_decimal,
+    clean,
+    is_missing,
+    is_number,
+    name_key,
+)
 from xclust._cli.readers.layout import SAMPLE_ROWS, Row, body_of, filled_width, find_layout
-from xclust._cli.readers.table import TOO_LONG, Table, table_of
+from xclust._cli.readers.table import TOO_LONG, DataTable, filled, table_of
 
 _SPACES = " "
 _ONE_COLUMN = "\x1f"  # a separator that no file has
 _SEPARATORS = ("\t", ";", "|", ",", _SPACES)  # on a tie, the one least likely to be part of a cell
-_IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # a number would lose its leading zeros or last digits
+_COMMENT = re.compile(r"\s*(#|%+\s|%%|//)")
 _STRAY = "a quote is opened and never closed in the row; close it, or pass --no-quotes if quotes are text"
 
 
-def read_delimited(file: TextIO, lines: list[str], path: Path, reading: Reading) -> Table:
+def read_delimited(file: TextIO, lines: list[str], path: Path, reading: Reading) -> DataTable:
     """`lines` are the first of `file`, after those that `--skip-rows` passes over."""
     import pandas as pd
 
@@ -30,20 +40,24 @@ def read_delimited(file: TextIO, lines: list[str], path: Path, reading: Reading)
     quoting = csv.QUOTE_NONE if reading.no_quotes else csv.QUOTE_MINIMAL
     sep = reading.sep or _choose_separator(lines, quoting, source)
     rows, spans = _sample(lines, sep, quoting)
+    if _comments(zip(rows, spans, strict=True), rows, sep):
+        return _read_without_comments(file, rows, path, replace(reading, sep=sep), quoting)
     layout = find_layout(rows, source, reading, by_spaces=sep == _SPACES)
     body = rows[layout.start :]
     if reading.sep is None and sep == "," and reading.skip_rows is None and layout.width == 2:
         _check_commas_separate(rows[: layout.start], body, source)
     decimal = reading.decimal or choose_decimal(chain(*body), source, dots_may_group=sep == ";")
-    as_text = {j for row in body for j, cell in enumerate(row) if _IDENTIFIER.fullmatch(cell)}
+    as_text = {j for row in body for j, cell in enumerate(row) if LEADING_ZEROS.fullmatch(cell)}
     lead = min((j for row in body for j, cell in enumerate(row) if cell), default=0)
-    for name in reading.keep:
+    for name in reading.copied:
         as_text |= {j for j, own in enumerate(layout.header or []) if name_key(own) == name_key(name)}
         as_text |= {lead + int(name) % (layout.width - lead)} if re.fullmatch(r"-?\d+", name) else set()
 
     above = skipped + sum(map(len, spans[: layout.start]))
     # Given a path, pandas parses on every core. Its count of lines is only safe to use for one plain header.
-    by_path = not skipped and above <= 1 and file.newlines in ("\n", "\r\n")
+    by_path = (
+        not skipped and above <= 1 and not isinstance(file, io.StringIO) and file.newlines in ("\n", "\r\n")
+    )
     file.seek(0)
     for _ in range(above):
         file.readline()
@@ -68,19 +82,62 @@ def read_delimited(file: TextIO, lines: list[str], path: Path, reading: Reading)
         columns = [frame[j].to_numpy() for j in range(width)]
     except pd.errors.ParserError:
         columns = []
+    if not columns or (columns[0].dtype == object and any(map(_COMMENT.match, map(str, columns[0])))):
+        file.seek(0)
+        if _comments(_records(islice(file, skipped, None), sep, quoting), rows, sep):
+            return _read_without_comments(file, rows, path, replace(reading, sep=sep), quoting)
+    # A spreadsheet pads every row to the length of the longest, which may end in a note beside the table.
+    padded = {len(row) for row in rows if any(row)} == {width - 1} and width - 1 > layout.width
+    in_place = padded and any(filled(column).any() for column in columns[layout.width :])
     texts = ("".join(map(str, column)) for column in columns if column.dtype == object)
-    if not columns or len(spans) < sum(map(len, spans)) or any("\n" in t or "\r" in t for t in texts):
+    has_breaks = len(spans) < sum(map(len, spans)) or any("\n" in t or "\r" in t for t in texts)
+    if not columns or has_breaks or in_place:
         file.seek(0)
         records = enumerate(_records(islice(file, skipped, None), sep, quoting), skipped + 1)
         for number, (row, span) in records:
             if len(span) > 1 and _swallows_rows(row, span, sep):
                 raise InputError(f"{source}, row {number}: {_STRAY}")
-            if len(row) > width and number > skipped + layout.start:
+            if len(row) > width - in_place and number > skipped + layout.start:
                 raise InputError(f"{source}, row {number}: {TOO_LONG}")
         if not columns:  # all that is left for pandas to refuse
             raise InputError(f"{source}, row {number}: {_STRAY}")
+    if has_breaks:
         reading.notes.append(f"{source}: took the line breaks between quotes for part of their cells")
-    return table_of(source, rows, columns, layout, decimal, reading)
+    return table_of(source, rows, columns, layout, decimal, reading, in_place=in_place)
+
+
+def _comments(records: Iterable[tuple[Row, list[str]]], sample: list[Row], sep: str) -> set[int]:
+    """The numbers of the lines that are comments within the table. A row that could be data is none."""
+    body = body_of([row for row in sample if any(row) and not _COMMENT.match(row[0])]) or [[]]
+    width, numbers = mode(map(len, body[::-1])), mode(sum(map(is_number, row)) for row in body[::-1])
+    found, number, within = set(), 0, False
+    for row, span in records:
+        first = clean(row[0]) if row else ""
+        if not _COMMENT.match(span[0]) or (first.startswith("#") and is_missing(first)):
+            within |= len(row) == width and sum(map(bool, row)) > width // 2
+        elif within or (sep == _SPACES and first.startswith("##")):  # above the table, `# a b` may be names
+            cells = span[0].split() if sep == _SPACES else list(map(clean, row))
+            valued = sum(is_number(cell) or is_missing(cell) for cell in cells)
+            has_numbers = any(map(is_number, cells)) and valued >= numbers
+            is_tag = not numbers and all(cells) and not re.match(r"\s*[#%/]+\s", span[0])
+            if len(span) == 1 and not (len(cells) == width and (has_numbers or is_tag)):
+                found.add(number)
+        number += len(span)
+    return found
+
+
+def _read_without_comments(
+    file: TextIO, sample: list[Row], path: Path, reading: Reading, quoting: Any
+) -> DataTable:
+    """Read a copy whose comments are empty rows. pandas' own option would also cut cells such as `C#`."""
+    skipped, sep = reading.skip_rows or 0, reading.sep or ""
+    file.seek(0)
+    lines = file.readlines()
+    comments = _comments(_records(lines[skipped:], sep, quoting), sample, sep)
+    lines = ["\n" if number in comments else line for number, line in enumerate(lines, -skipped)]
+    reading.notes.append(f"{path}: took {len(comments):,} of its lines for comments, and so for empty rows")
+    top = lines[skipped : skipped + len(comments) + 100 * SAMPLE_ROWS]
+    return read_delimited(io.StringIO("".join(lines)), top, path, reading)
 
 
 def _records(lines: Iterable[str], sep: str, quoting: Any) -> Iterator[tuple[Row, list[str]]]:
@@ -110,6 +167,7 @@ def _swallows_rows(row: Row, span: list[str], sep: str) -> bool:
 
 def _choose_separator(lines: list[str], quoting: Any, source: str) -> str:
     """The separator that splits most rows and leaves the greatest share of cells as numbers."""
+    lines = [line for line in lines if not re.match(r"#+ ", line)] or lines
     tabs = [line for line in lines if "\t" in line.strip()]
     doubled = any("\t\t" in line.strip() for line in tabs)
     if doubled and len({line.count("\t") for line in tabs}) > 1 == len({len(line.split()) for line in tabs}):

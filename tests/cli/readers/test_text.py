@@ -1,43 +1,16 @@
-"""Tables as people save them give the clean file's values, or a message with the cause and the flag."""
+"""Delimited text, as people save it, gives the clean file's values or a message with the cause."""
 
 import csv
 import gzip
 import re
-import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from xclust._cli.readers import DataFile
-from xclust._cli.readers.base import InputError, Reading
-
-
-def read(path, labels=None, features=None, **flags):
-    reading = Reading(**flags)
-    data, found = DataFile(str(path), reading).read(features, *[labels] * (labels is not None))
-    return data.x, found[0].tolist() if found else None, "\n".join(reading.notes)
-
-
-def read_text(text, *arguments, **flags):
-    Path("t.csv").write_bytes(text.encode())
-    return read("t.csv", *arguments, **flags)
-
-
-def assert_is_iris(iris, x, labels):
-    np.testing.assert_array_equal(x, iris.iloc[:, :4].to_numpy())
-    assert labels == iris.species.tolist()
-
-
-def plain(frame, **options):
-    return frame.to_csv(**{"index": False, "lineterminator": "\n"} | options)
-
-
-def with_line(text, at, line):
-    lines = text.splitlines()
-    return "\n".join([*lines[:at], line, *lines[at:]])
-
+from tests.cli.readers.tables import assert_is_iris, plain, read, read_text, two_levels, with_line
+from xclust._cli.readers.base import InputError
 
 SAVED = {
     "plain": plain,
@@ -84,6 +57,22 @@ SAVED = {
     "shuffled index, no header": lambda f: plain(
         f.set_axis(np.arange(150) * 7 % 150), index=True, header=False
     ),
+    "comment at the end": lambda f: (
+        plain(f) + "# end of export, 150 rows, 5 columns, by hand, at 9, in Ames\n"
+    ),
+    "comment below the names": lambda f: with_line(plain(f), 1, "# in cm"),
+    "comments between": lambda f: with_line(with_line(plain(f), 120, "% more"), 51, "#versicolor"),
+    "comments between spaces": lambda f: (
+        "## group one of 3\n"
+        + with_line(plain(f, sep=" ", header=False), 50, "## size of the second group: 50")
+    ),
+    "names that look like comments": lambda f: plain(f.set_axis([f"# {i}" for i in f.index]), index=True),
+    "a note at the side": lambda f: plain(f.assign(gap=None, note=pd.Series({3: "checked"}))).replace(
+        "gap,note", ","
+    ),
+    "two levels of names": lambda f: plain(two_levels(f), index=True),
+    "two levels, named": lambda f: plain(two_levels(f).rename_axis(columns=["part", "side"]), index=True),
+    "two levels and an index": lambda f: plain(two_levels(f).rename_axis(index="id"), index=True),
     "long comments": lambda f: "# a remark\n" * 130 + plain(f),
     "Id column": lambda f: plain(f.set_axis(range(1, 151)), index=True, index_label="Id"),
     "text column": lambda f: plain(f.set_axis(["wet; windy"] * 150), index=True, index_label="note"),
@@ -106,14 +95,9 @@ def test_notes_say_what_was_used_and_passed_over(iris):
     text = "Flowers\n" + with_line(plain(iris.assign(site="a", blank=None), index=True), 9, "")
     notes = read_text(text, "SPECIES")[2]
     assert "used columns 'sepal length', 'sepal width', 'petal length', 'petal width'" in notes
-    assert "left out 0 (an index), 'species' (labels), 'site' (text), 'blank' (empty)" in notes
+    assert "left out 0 (an identifier), 'species' (labels), 'site' (text), 'blank' (empty)" in notes
     assert "row 1 above the table ('Flowers')" in notes
     assert "1 empty row" in notes
-
-
-def test_a_named_counter_and_a_row_of_totals_are_used_with_a_warning(iris):
-    assert "column 'day' counts the rows" in read_text(plain(iris, index=True, index_label="day"))[2]
-    assert "row 152 is the sum of the others" in read_text(plain(iris) + "876.5,458.6,563.7,179.9,Total")[2]
 
 
 def test_a_header_of_numbers_above_numbered_labels(iris):
@@ -215,29 +199,6 @@ def test_an_empty_column_keeps_its_position_and_is_mentioned():
     assert "left out 1 (empty), 2 (labels)" in notes
 
 
-@pytest.mark.parametrize(
-    "labels",
-    [
-        ["NA", "None", "null"],
-        ["007", "7", "07"],
-        ["9007199254740993", "9007199254740992", "x"],
-        ["a\nb", "c", "c"],
-    ],
-)
-def test_labels_keep_their_text(labels):
-    assert read_text(plain(pd.DataFrame({"v": [1.5, 2, 3], "y": labels})) + "\n", "y")[1] == labels
-
-
-def test_labels_that_look_the_same_are_the_same():
-    assert read_text(f"v,y\n1,é \n2, {unicodedata.normalize('NFD', 'é')}", "y")[1] == ["é", "é"]
-
-
-@pytest.mark.parametrize(("cell", "cause"), [("", "the label is missing"), ("0.5", "0.5 is not a label")])
-def test_bad_labels_are_named(cell, cause):
-    with pytest.raises(InputError, match=f"column 'y', row 3: {cause}"):
-        read_text(f"v,y\n1,1\n2,{cell}\n3,1", "y")
-
-
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_needs_its_flag(encoding):
     Path("t.csv").write_bytes("v,y\n1,é\n2,ü".encode(encoding))
@@ -250,42 +211,6 @@ def test_another_encoding_needs_its_flag(encoding):
 def test_no_data(text):
     with pytest.raises(InputError, match=r"empty|no rows"):
         read_text(text)
-
-
-WORKBOOKS = {
-    "plain": lambda f, book: f.to_excel(book, index=False),
-    "index": lambda f, book: f.to_excel(book),
-    "no header": lambda f, book: f.to_excel(book, index=False, header=False),
-    "offset": lambda f, book: f.to_excel(book, index=False, startrow=2, startcol=2),
-    "numbers as text": lambda f, book: f.astype(str).to_excel(book, index=False),
-    "decimal commas as text": lambda f, book: f.map(lambda v: str(v).replace(".", ",")).to_excel(book),
-    "title": lambda f, book: [
-        pd.DataFrame(["Flowers"]).to_excel(book, index=False, header=False),
-        f.to_excel(book, index=False, startrow=2),
-    ],
-    "notes first": lambda f, book: [
-        pd.DataFrame([["Year", 1936]]).to_excel(book, sheet_name="notes"),
-        f.to_excel(book, index=False),
-    ],
-}
-
-
-@pytest.mark.parametrize("way", WORKBOOKS)
-def test_ways_of_saving_workbooks(iris, way):
-    pytest.importorskip("openpyxl")
-    with pd.ExcelWriter("t.xlsx", engine="openpyxl") as book:
-        WORKBOOKS[way](iris, book)
-    assert_is_iris(iris, *read("t.xlsx", "-1")[:2])
-
-
-def test_several_sheets_are_listed(iris):
-    pytest.importorskip("openpyxl")
-    with pd.ExcelWriter("t.xlsx", engine="openpyxl") as book:
-        iris[::-1].to_excel(book, sheet_name="old", index=False)
-        iris.to_excel(book, sheet_name="new", index=False)
-    with pytest.raises(InputError, match=r"'old', 'new'; name one as t\.xlsx:SHEET"):
-        read("t.xlsx")
-    assert_is_iris(iris, *read("t.xlsx:New", "species")[:2])
 
 
 @pytest.fixture(scope="module")
@@ -310,6 +235,12 @@ def test_a_fault_deep_in_a_long_file_is_named(long_table, line):
         read_text(with_line(long_table[1], 100_000, line))
 
 
-def test_a_line_break_in_a_label_is_the_same_under_any_line_ends():
-    text = 'a,kind\n1.5,"wet\nwindy"\n2.5,dry\n'
-    assert read_text(text.replace("\n", "\r\n"), "kind")[1] == ["wet\nwindy", "dry"]
+def test_a_slipped_cell_is_no_note_at_the_side(iris):
+    text = with_line(plain(iris).replace("\n", ",\n"), 120, "1,5,2,3,4,setosa,")
+    with pytest.raises(InputError, match="row 121: it has more cells"):
+        read_text(text, "species")
+
+
+def test_a_footnote_names_the_flag_that_passes_it_over(command, groups):
+    Path("a.csv").write_text(plain(groups) + "Source: a survey\n\nPrinted today\n")
+    assert command.advised("fit", "a.csv", "-k", 2, "--labels", "kind")["sizes"] == [6, 6]

@@ -1,4 +1,4 @@
-"""The field's formats, as their own libraries write them, give the fit of the same rows in a .npy."""
+"""LIBSVM, ARFF, JSON Lines, AnnData and sparse matrices, as their own libraries write them."""
 
 import bz2
 import json
@@ -22,7 +22,7 @@ FIT = ("-k", 3, "--seed", 0, "--n-init", 2)
 
 
 def copy(name):
-    shutil.copy(Path(__file__).with_name("written") / name, name)
+    shutil.copy(Path(__file__).parents[1] / "written" / name, name)
 
 
 def save_arff(name, *, as_sparse):

@@ -1,0 +1,129 @@
+"""Pairing the rows of two files: by their ids where both have them, and else by position."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xclust._cli.readers.base import BY_POSITION, InputError, Reading, listing
+from xclust._cli.readers.cells import clean, name_key
+from xclust._cli.readers.roles import is_pandas_index
+from xclust._text import printable
+
+_IN_ORDER = f"if the rows are in the same order, pass --pair-by {BY_POSITION}"
+
+
+@dataclass(frozen=True)
+class RowIds:
+    """A column that may identify the rows of a file."""
+
+    name: str | None
+    values: np.ndarray
+    certain: bool  # it is known to be ids, so it must pair up with the other file's
+    own_order: bool = False  # the file's writer sorts the rows, so their positions mean nothing
+
+    @property
+    def key(self) -> str:
+        return name_key(self.name or "").removeprefix("input_")  # as `--keep` may have renamed it
+
+    @property
+    def is_index(self) -> bool:
+        return self.name is not None and is_pandas_index(self.name)
+
+    @cached_property
+    def spelled(self) -> Any:
+        """The ids as a pandas index, in which 7, 7.0 and "7" are equal."""
+        import pandas as pd
+
+        is_int = self.values.dtype.kind == "i"
+        return pd.Index(
+            self.values if is_int else list(map(_spelling, self.values.tolist())), tupleize_cols=False
+        )
+
+    @property
+    def only_counts(self) -> bool:
+        """Whether this is the index that pandas or R gives to any new table."""
+        count = len(self.values)
+        return self.is_index and any(np.array_equal(self.spelled, np.arange(count) + at) for at in (0, 1))
+
+
+def _spelling(cell: object) -> int | str:
+    text = clean(cell.decode(errors="replace") if isinstance(cell, bytes) else cell)
+    text = printable(re.sub(r"^'\s*(?=[=+\-@])", "", text))  # as `--keep` writes it
+    whole = re.fullmatch(r"(-?[1-9]\d{0,17}|0)(\.0)?", text)
+    return int(whole[1]) if whole else text
+
+
+def paired(
+    ours: list[RowIds],
+    theirs: list[RowIds],
+    sources: tuple[str, str],
+    reading: Reading,
+    *,
+    derived: bool = False,
+) -> np.ndarray | slice:
+    """For each of our rows, its place among theirs. `derived` says that our file was made from theirs."""
+    if reading.pair_by == BY_POSITION:
+        return slice(None)
+    if not (pair := _shared_ids(ours, theirs, reading.pair_by)):
+        if reading.pair_by:
+            raise InputError(
+                f"--pair-by {reading.pair_by}: {' and '.join(sources)} share no ids of that name"
+            )
+        if any(ids.own_order and ids.spelled.dtype.kind == "i" and _is_shuffled(ids) for ids in ours):
+            raise InputError(
+                f"{sources[0]} has ids out of order, but {sources[1]} has none; add them, or {_IN_ORDER}"
+            )
+        return slice(None)
+    own, other = pair
+    if own.spelled.equals(other.spelled):
+        return slice(None)
+    titles = [
+        f"{source}:{ids.name}" if ids.name else source for source, ids in zip(sources, pair, strict=True)
+    ]
+    problem = f"the ids of {titles[0]} and {titles[1]} do not pair up"
+    if not other.spelled.is_unique:
+        repeated = other.spelled[other.spelled.duplicated()].unique()
+        raise InputError(f"{problem}: {sources[1]} repeats {listing(repeated, 4)}; mend them, or {_IN_ORDER}")
+    for source, ids, rest in ((sources[0], own, other), (sources[1], other, own)):
+        if len(alone := ids.spelled[~ids.spelled.isin(rest.spelled)]):
+            raise InputError(f"{problem}: only {source} has {listing(alone, 4)}; mend them, or {_IN_ORDER}")
+    # A new index beside shuffled ids may be their sorted order, or say nothing.
+    may_be_new = (derived and own.only_counts) or (own.is_index != other.is_index and other.only_counts)
+    if may_be_new and reading.pair_by is None:
+        raise InputError(
+            f"{titles[0]} and {titles[1]} number their rows in different orders, and one may be a new index; "
+            f"to join on the numbers, pass --pair-by ids; {_IN_ORDER}"
+        )
+    reading.notes.append(f"paired the rows by the ids of {titles[0]} and {titles[1]}")
+    return other.spelled.get_indexer(own.spelled)
+
+
+def _is_shuffled(ids: RowIds) -> bool:
+    return not ids.spelled.is_monotonic_increasing
+
+
+def _shared_ids(ours: list[RowIds], theirs: list[RowIds], wanted: str | None) -> tuple[RowIds, RowIds] | None:
+    """The two columns that are most surely the same ids, if any are."""
+    best, best_rank = None, None
+    for own, other in ((own, other) for own in ours for other in theirs):
+        if wanted not in (None, "ids") and name_key(wanted or "") not in (own.key, other.key):
+            continue
+        overlap = float(own.spelled.isin(other.spelled).mean())
+        same = overlap == 1 and bool(other.spelled.isin(own.spelled).all())
+        indices = own.is_index + other.is_index
+        alike = bool(own.key) and own.key == other.key and not indices
+        distinct = other.spelled.is_unique
+        if own.only_counts or other.only_counts or indices == 1:
+            fits = same and distinct
+        elif alike:
+            fits = own.certain or other.certain or own.spelled.is_unique or distinct
+        else:
+            fits = (own.certain and other.certain) or (overlap > 0.5 and distinct and own.spelled.is_unique)
+        # An index says least, since each table gets a new one.
+        rank = (-indices, distinct, alike, own.certain + other.certain, same, own.spelled.is_unique)
+        if fits and (best_rank is None or rank > best_rank):
+            best, best_rank = (own, other), rank
+    return best
