@@ -143,7 +143,7 @@ def test_a_wait_for_the_compiler_says_so_on_a_terminal_in_one_line(tmp_path):
     [
         "del numba.core.caching.FunctionCache",
         "del numba.core.dispatcher._DispatcherBase._compile_for_args",
-        "del numba.core.codegen.CPUCodegen._module_pass_manager",
+        "del numba.core.codegen.CodeLibrary.enable_object_caching",
     ],
 )
 def test_a_numba_that_has_changed_costs_one_warning(fault, tmp_path):

@@ -9,7 +9,7 @@ from xclust._kernels.costs.cpu import Points, nearer_of, rough_distance
 from xclust._kernels.nearest.cpu_codes import Coded
 from xclust._kernels.nearest.cpu_scores import compete, score_of
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.jit import lean_kernel
+from xclust._kernels.runtime.jit import lean_kernel, unrolled
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros, load, repeat, store
 from xclust._kernels.runtime.products import ROWS, VECTORS, block_products
 
@@ -149,6 +149,7 @@ def _settle(
     return measured
 
 
+@unrolled
 @lean_kernel
 def search_blocks(
     points: Points, rows: Coded, centers: np.ndarray, drift: np.ndarray, targets: Targets, standing: Standing,

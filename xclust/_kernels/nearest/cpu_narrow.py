@@ -14,7 +14,7 @@ from xclust._kernels.nearest.cpu_codes import Coded, blank_codes, codes_from
 from xclust._kernels.nearest.cpu_grid import USUAL_WIDTH, Grid, new_grid, rank_panel, scale_minima, set_biases
 from xclust._kernels.nearest.cpu_panels import Bounds, pack_panel, segment
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.jit import lean_kernel
+from xclust._kernels.runtime.jit import lean_kernel, unrolled
 from xclust._kernels.runtime.lanes import LANES, load, store
 
 LEADS_FROM = 64  # centres: with fewer, gathering a row into a panel costs as much as it saves
@@ -124,6 +124,7 @@ def _lead(own: float, other: float, low: float) -> Any:
     )
 
 
+@unrolled
 @lean_kernel
 def search_narrow(
     all_points: Points, all_rows: Coded, stride: int, exact: np.ndarray, all_centers: Coded,
@@ -134,7 +135,7 @@ def search_narrow(
     n, bounded, listed = current.shape[1], len(bounds.upper) > 0, scratch.listed
     width, k, grid = all_rows.pairs.shape[1], exact.shape[1], scratch.grid
     for stretch in range(start * LANES, stop * LANES, _STRETCH * LANES):
-        end = min(n, stop * LANES, stretch + _STRETCH * LANES)
+        end = min(n, min(stop * LANES, stretch + _STRETCH * LANES))
         for replicate in replicates:
             points, rows = segment(all_points, all_rows, replicate, stride)
             labels, count = current[replicate], end - stretch

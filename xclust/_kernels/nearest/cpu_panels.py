@@ -6,7 +6,7 @@ that they cannot rule out (Elkan, "Using the triangle inequality to accelerate k
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,11 +60,11 @@ def new_scratch(pairs: int, padded_k: int) -> Scratch:
 
 @lean_kernel
 def _score_all(
-    rows: Coded, base: int, panel: np.ndarray, centers: Coded, first: int, scratch: Scratch
+    row_steps: np.ndarray, panel: np.ndarray, centers: Coded, first: int, scores: np.ndarray
 ) -> None:
     width, pairs = centers.pairs.shape[1], centers.pairs
-    steps = lanes.subtract(lanes.floats(0.0), load(rows.step, base))
-    cluster, padded_k = 0, len(scratch.scores)
+    steps = lanes.subtract(lanes.floats(0.0), load(row_steps, 0))
+    cluster, padded_k = 0, len(scores)
     while cluster < padded_k:
         center = first + cluster
         a = b = c = d = e = f = g = h = lanes.ints(0)
@@ -80,15 +80,15 @@ def _score_all(
                 f = add_pair_products(f, column, repeat(pairs, at + 5 * width))
                 g = add_pair_products(g, column, repeat(pairs, at + 6 * width))
                 h = add_pair_products(h, column, repeat(pairs, at + 7 * width))
-        _store_scores(a, steps, centers, center, scratch.scores, cluster)
-        _store_scores(b, steps, centers, center + 1, scratch.scores, cluster + 1)
-        _store_scores(c, steps, centers, center + 2, scratch.scores, cluster + 2)
-        _store_scores(d, steps, centers, center + 3, scratch.scores, cluster + 3)
+        _store_scores(a, steps, centers, center, scores, cluster)
+        _store_scores(b, steps, centers, center + 1, scores, cluster + 1)
+        _store_scores(c, steps, centers, center + 2, scores, cluster + 2)
+        _store_scores(d, steps, centers, center + 3, scores, cluster + 3)
         if eight:
-            _store_scores(e, steps, centers, center + 4, scratch.scores, cluster + 4)
-            _store_scores(f, steps, centers, center + 5, scratch.scores, cluster + 5)
-            _store_scores(g, steps, centers, center + 6, scratch.scores, cluster + 6)
-            _store_scores(h, steps, centers, center + 7, scratch.scores, cluster + 7)
+            _store_scores(e, steps, centers, center + 4, scores, cluster + 4)
+            _store_scores(f, steps, centers, center + 5, scores, cluster + 5)
+            _store_scores(g, steps, centers, center + 6, scores, cluster + 6)
+            _store_scores(h, steps, centers, center + 7, scores, cluster + 7)
         cluster += 8 if eight else CENTERS_AT_ONCE
 
 
@@ -153,7 +153,7 @@ def _score_open_pairs(
     upper, width = bounds.upper[replicate], rows.pairs.shape[1]
     for row in range(base, min(base + LANES, len(labels))):
         upper[row] = (upper[row] + bounds.drift[0, replicate, labels[row]]) * (1 + 2e-7)
-    _revive(bounds.lower.shape[2], scratch)
+    _revive(bounds.lower.shape[2], scratch.live)
     live, open_rows, pairs = _shortlist(bounds, replicate, base, bounds.lower.shape[2], scratch)
     # In cycles, roughly: about 70% of the pairs survive the tightening, and a lone score wastes lanes.
     if (0.7 * pairs + lanes.count_lanes(open_rows)) * (width / 6 + 25) > len(scratch.scores) * (width + 30):
@@ -225,14 +225,15 @@ def _rank(live: int, row_slack: float, centers: Coded, first: int, scratch: Scra
 def _settle(points: Points, row: int, exact: np.ndarray, limit: float, live: int, scratch: Scratch) -> int:
     """The nearest of the centres that score at most `limit`, by direct differences."""
     lane = row % LANES
-    winner, least = np.int64(scratch.label[lane]), -1.0
+    winner: Any = np.int64(scratch.label[lane])
+    least = -1.0
     for position in range(live):
         cluster = scratch.live[position]
         if scratch.scores[cluster, lane] <= limit and cluster != scratch.label[lane]:
             if least < 0:
                 least = rough_distance(points, row, exact[winner])
             winner, least = nearer_of(points, row, exact, cluster, winner, least, scratch.row)
-    return int(winner)
+    return winner
 
 
 @lean_kernel
@@ -321,8 +322,8 @@ def search_panels(
                     if not scratch.packed[slot]:
                         pack_panel(rows.pairs, base, scratch.panels[slot])
                         scratch.packed[slot] = True
-                    _score_all(rows, base, scratch.panels[slot], centers, first, scratch)
-                    _revive(k, scratch)
+                    _score_all(rows.step[base:], scratch.panels[slot], centers, first, scratch.scores)
+                    _revive(k, scratch.live)
                     live, scored = k, (1 << min(LANES, n - base)) - 1
                 if scored:
                     _decide(
@@ -333,9 +334,9 @@ def search_panels(
 
 
 @lean_kernel
-def _revive(k: int, scratch: Scratch) -> None:
+def _revive(k: int, live: np.ndarray) -> None:
     for cluster in range(k):
-        scratch.live[cluster] = cluster
+        live[cluster] = cluster
 
 
 @lean_kernel

@@ -14,7 +14,7 @@ from xclust._kernels.pairs.cpu_tiles import (
     fill_directly,
 )
 from xclust._kernels.pairs.points import OrderedRows, PairTotals
-from xclust._kernels.runtime.jit import kernel, reordering_kernel
+from xclust._kernels.runtime.jit import kernel, reordering_kernel, unrolled
 from xclust._kernels.runtime.threads import run_ranges
 
 _FEWEST_FEATURES_FOR_PRODUCTS = 32  # with fewer, centring a tile costs more than products save
@@ -119,6 +119,7 @@ def _keep_extremes(
         extremes[0, top + row], extremes[1, top + row] = least, greatest
 
 
+@unrolled
 @kernel
 def _visit_tiles(
     packed: Any,

@@ -7,10 +7,11 @@ import numpy as np
 from xclust._kernels.pairs.cpu import fill_tile, pack, scratch_for
 from xclust._kernels.pairs.cpu_tiles import SIDE
 from xclust._kernels.pairs.points import OrderedRows, Overlay
-from xclust._kernels.runtime.jit import kernel
+from xclust._kernels.runtime.jit import kernel, unrolled
 from xclust._kernels.runtime.threads import run_ranges
 
 
+@unrolled
 @kernel
 def _sum_by_cluster(packed: Any, left: int, cells: Any, clusters: Any, sums: Any) -> None:
     """The distances from the block of rows at `left`, summed over each cell and then over its clusters."""

@@ -1,16 +1,19 @@
 """How numba compiles a kernel, and keeps it on disk."""
 
 import hashlib
+import operator
 import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, partial
+from types import FunctionType
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from numba.core import caching, codegen, compiler
-from numba.extending import typeof_impl
+from numba.extending import intrinsic, typeof_impl
 
 from xclust._kernels.runtime.cache import folder
 from xclust._kernels.runtime.lanes import processor
@@ -79,12 +82,22 @@ class _ForgivingCache(caching.FunctionCache):
 class _OptimisedOnce(codegen.JITCodeLibrary):
     """numba would optimise each function alone, and then all of them twice, for the same machine code."""
 
+    unrolls = False
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = str(self.codegen.target_data)
 
     def _optimize_final_module(self) -> None:
-        passes, builder = self.codegen._module_pass_manager()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_unrolling = self.unrolls
+        builder = llvm.create_pass_builder(self.codegen._tm, tuning)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
         passes.run(self._final_module, builder)
+
+
+class _Unrolled(_OptimisedOnce):
+    unrolls = True
 
 
 class _LinkedOnly(_OptimisedOnce):
@@ -109,20 +122,47 @@ class _OuterCompiler(compiler.Compiler):
         return super().compile_extra(function)
 
 
+class _UnrollingCompiler(_OuterCompiler):
+    library_type = _Unrolled
+
+
 class _InnerCompiler(_OuterCompiler):
     library_type = _LinkedOnly
+
+
+def _choice_of_two(prefers: Callable[[Any, Any], bool]) -> Any:
+    @intrinsic
+    def choose(typing: Any, first: Any, second: Any) -> Any:
+        both = typing.unify_types(numba.types.unliteral(first), numba.types.unliteral(second))
+
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            test = context.get_function(prefers, numba.types.boolean(both, both))
+            return builder.select(test(builder, values[::-1]), values[1], values[0])
+
+        return both(both, both), build
+
+    return choose
+
+
+# Python's, for two numbers. numba would compile a function of its own for each pair of types.
+_BUILTINS = {"min": _choice_of_two(operator.lt), "max": _choice_of_two(operator.gt)}
 
 
 class Kernel:
     """A function that runs without the GIL. Python calls its `outer` form, and kernels its `inner` one."""
 
+    outer_compiler = _OuterCompiler
+
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self._compile = partial(numba.njit, function, error_model="numpy", no_cfunc_wrapper=True, **options)
-        self._function = function
+        self._function, self._options = function, {"error_model": "numpy", "no_cfunc_wrapper": True} | options
+
+    def _compile(self, **options: Any) -> Any:
+        function = FunctionType(self._function.__code__, self._function.__globals__ | _BUILTINS)
+        return numba.njit(function, **self._options, **options)
 
     @cached_property
     def outer(self) -> Any:
-        dispatcher = self._compile(nogil=True, pipeline_class=_OuterCompiler)
+        dispatcher = self._compile(nogil=True, pipeline_class=self.outer_compiler)
         dispatcher._cache = _ForgivingCache(self._function)
         dispatcher._compile_for_args = partial(uninterrupted, dispatcher._compile_for_args)
         return dispatcher
@@ -133,6 +173,12 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> Any:
         return self.outer(*arguments)
+
+
+def unrolled(kernel: Kernel) -> Kernel:
+    """Lets LLVM unroll its loops. That takes a tenth longer to compile, and pays where loops are short."""
+    kernel.outer_compiler = _UnrollingCompiler
+    return kernel
 
 
 @typeof_impl.register(Kernel)
