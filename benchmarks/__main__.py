@@ -17,6 +17,7 @@ SUITES = {
     "cpu": {
         "first-call": "first_call.rows",
         "kmeans": "kmeans_cpu.rows",
+        "portable": "kmeans_cpu.portable_rows",
         "tables": "codebooks.table_rows",
         "search": "codebooks.search_rows",
         "huge": "codebooks.huge_rows",

@@ -118,14 +118,6 @@ def _fixed(x: np.ndarray, k: int, iterations: int) -> dict[str, Any]:
     return {"init": start, "n_init": 1, "max_iter": iterations, "tol": 0}
 
 
-def _fill_the_cache() -> None:
-    """Until some job has compiled the kernels, a medium one does not wait for them."""
-    if find_spec("numba"):
-        with xclust.use_kernels("fused"):
-            for d, k in [(4, 3), (40, 3), (80, 250)]:  # one for each search
-                xclust.kmeans(data.mixture(2000, d, k)[0], k, n_init=1, random_state=0)
-
-
 def _present(title: str, load: Callable[[], np.ndarray]) -> Iterator[np.ndarray]:
     try:
         x = load()
@@ -141,7 +133,6 @@ def _real_row(title: str, load: Callable[[], np.ndarray], k: int, replicates: in
 
 
 def rows() -> Iterator[Row]:
-    _fill_the_cache()
     yield from _real_row("C1 MNIST", data.mnist_3000, 10, 50)
     yield from _real_row("C2 BANKING77", data.banking77, 77, 10)
     ceiling = product_ceiling()
@@ -174,7 +165,6 @@ def portable_rows() -> Iterator[Row]:
 
 def table_rows() -> Iterator[Row]:
     """Large k on the token tables of two public models."""
-    _fill_the_cache()
     for x in _present("C6", data.gpt2_table):
         yield fit_row(
             "C6 GPT-2 table, to convergence", x, 1024, {"n_init": 1, "random_state": 0}, ["SuperKMeans"]
@@ -185,7 +175,6 @@ def table_rows() -> Iterator[Row]:
 
 def shape_rows(count: int = 20, seed: int = 0) -> Iterator[Row]:
     """Random shapes that take scikit-learn seconds at most, from k-means++ for up to 30 iterations."""
-    _fill_the_cache()
     rng = np.random.default_rng(seed)
     while count:
         n, d, k, replicates = np.exp(rng.uniform(*np.log([[1e3, 2, 2, 1], [1e6, 1025, 1025, 21]]))).astype(
@@ -200,7 +189,6 @@ def shape_rows(count: int = 20, seed: int = 0) -> Iterator[Row]:
 
 
 def scaling_rows() -> Iterator[Row]:
-    _fill_the_cache()
     large = data.embeddings(10**6, 128)
     for k, iterations in [(64, 10), (1024, 3)]:
         options = _fixed(large[: 10**5], k, iterations)
