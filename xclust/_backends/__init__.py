@@ -74,7 +74,7 @@ def namespace(array: Array) -> Any:
 def homes_of(*values: Any) -> list[Array]:
     """An empty array for each of `values` that is computed on elsewhere, and gets its results converted."""
     firsts = (value[0] if isinstance(value, list | tuple) and value else value for value in values)
-    homes = (backend_of(value).home_of(value) for value in firsts if hasattr(backend_of(value), "home_of"))
+    homes = (backend_of(value).home_of(value) for value in firsts)
     return [home for home in homes if home is not None]
 
 

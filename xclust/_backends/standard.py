@@ -40,6 +40,10 @@ class Backend:
         """The array to compute with for a caller's `value`. It shares memory where it can."""
         return value
 
+    def home_of(self, value: Any) -> Array | None:
+        """An empty array beside `value`, if xclust computes on it elsewhere and must bring results back."""
+        return None
+
     def restore(self, result: Array, value: Any) -> Array:
         """A `result` of computing with `accept(value)`, as the caller of that library expects it."""
         return result

@@ -114,10 +114,7 @@ class Torch(Indexing):
         totals.index_add_(0, index, totals.new_ones(1).expand(index.shape) if amounts is None else amounts)
 
     def max_at(self, zeros: Array, index: Array, amounts: Array) -> None:
-        if zeros.is_mps:  # which cannot in int64; only the state of a metric gets here
-            zeros.copy_(zeros.cpu().scatter_reduce_(0, index.cpu(), amounts.cpu(), "amax"))
-        else:
-            zeros.scatter_reduce_(0, index, amounts, "amax")
+        zeros.scatter_reduce_(0, index, amounts, "amax")
 
     def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
         if not values.is_cuda:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xclust._backends import guest, move_like
+from xclust._backends import as_array, guest, move_like
 from xclust._backends.columns import Columns, by_name, check_same_columns, feature_columns
 from xclust._backends.lazy import in_memory
 from xclust._checks import check_count, check_matrix
@@ -75,7 +75,7 @@ class KMeansProbe(ExactMetric):
             )
         self._columns = self._columns or feature_columns(embeddings, rows.shape[1])
         if not isinstance(rows, Tensor):
-            rows = move_like(rows, torch.empty(0, device=self.device))
+            rows = move_like(rows, as_array(torch.empty(0, device=self.device)))
         self.embeddings.append(rows.clone(memory_format=torch.contiguous_format))
         self.targets.append(target.reshape(-1).to(rows.device, copy=True))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xclust._backends import Array, guest, move_like, namespace, to_host
+from xclust._backends import Array, as_array, guest, move_like, namespace, to_host
 from xclust._kernels.counts import count_cells, integer_range
 from xclust._kernels.counts.portable import distinct_index, distinct_totals
 from xclust.metrics._tables.cells import Cells, DenseCells, SparseCells, cells_at, count_occupied, suits_dense
@@ -130,6 +130,7 @@ class Table:
 
 def table_of_cells(classes: Array, clusters: Array, sizes: Array) -> Table:
     """The table with these int64 labels and positive counts, in which a pair of labels may repeat."""
+    classes, clusters, sizes = map(as_array, (classes, clusters, sizes))
     with guest(sizes):
         (classes, rows), (clusters, columns) = map(distinct_index, (classes, clusters))
         shape = classes.shape[0], clusters.shape[0]
