@@ -19,7 +19,7 @@ SOURCES = {
 }
 LAYERS = [
     {"_backends", "_files", "_memory", "_text", "_threads"},
-    {"_checks", "_shards"},
+    {"_inputs", "_shards"},
     {"_data"},
     {"_kernels"},
     {"_kmeans", "metrics"},
@@ -96,7 +96,7 @@ def test_each_part_imports_only_from_lower_layers():
 def test_only_adapters_ask_which_library_an_array_is_from():
     assert LIBRARY_CHECK.search(SOURCES["xclust._backends"])
     # A reader finds tensors in a file, and the launcher tells them from numbers.
-    exempt = ("_backends", "torch", "_cli.readers.arrays", "_kernels.runtime.launch")
+    exempt = ("_backends", "_inputs", "torch", "_cli.readers.arrays", "_kernels.runtime.launch")
     asking = {
         module: found[0]
         for module, text in SOURCES.items()
@@ -114,7 +114,7 @@ def test_the_algorithms_import_no_compiler_or_array_library_but_numpy(library):
         if any(re.match(rf"{library}\b", name) for name in imported(module))
     ]
     assert users
-    assert [user for user in users if not re.match(f"_backends|{USERS[library]}", user)] == []
+    assert [user for user in users if not re.match(f"_backends|_inputs|{USERS[library]}", user)] == []
 
 
 @pytest.mark.parametrize("name", PRIVATE)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from xclust._checks import check_count, check_matrix
+from xclust._inputs.checks import check_count, check_matrix
 from xclust._kmeans.fit import fit_each, kmeans
 from xclust._kmeans.result import KMeansResult
 from xclust.metrics._candidates import check_scoring, score_candidates

@@ -9,10 +9,10 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from xclust._backends.lazy import in_memory
-from xclust._backends.sparse import SparseRows
 from xclust._cli import inputs
 from xclust._cli.readers.base import Reading
+from xclust._inputs.lazy import in_memory
+from xclust._inputs.sparse import SparseRows
 
 X = np.random.default_rng(0).integers(1, 99, (60, 3)) / 4
 X[:20, 2] = X[20:, 0] = 0  # so the LIBSVM files differ in their indices

@@ -8,10 +8,10 @@ from sklearn import metrics
 
 import xclust
 from tests.kmeans.support import distances, mapped, mixture, stream_in_blocks
-from xclust._checks import check_matrix
 from xclust._data.residency import Blocks
 from xclust._data.source import LazySource
 from xclust._data.standardized import Standardized
+from xclust._inputs.checks import check_matrix
 
 X = mixture(300, 6, 4, spread=2)
 CUTS = [0, 1, 70, 70, 203]  # the first and fourth parts are empty
@@ -77,7 +77,7 @@ def mixed(x, folder):
 def test_stored_rows_give_the_fit_of_one_array(store, options, tmp_path, monkeypatch):
     expected = xclust.kmeans(X, 4, **SEEDED, **options)
     stream_in_blocks(monkeypatch, 6 * 64)
-    monkeypatch.setattr("xclust._backends.parts._WINDOW", 6 * 30)
+    monkeypatch.setattr("xclust._inputs.parts._WINDOW", 6 * 30)
     x = store(X, tmp_path)
     result = xclust.kmeans(x, 4, **SEEDED, **options)
     np.testing.assert_array_equal(result.labels, expected.labels)
@@ -110,7 +110,7 @@ def test_rows_are_never_joined(stored, tmp_path, monkeypatch):
     if stored:
         rows = pytest.importorskip("h5py").File(tmp_path / "x.h5", "w").create_dataset("x", data=x)
     stream_in_blocks(monkeypatch, 1 << 17)
-    monkeypatch.setattr("xclust._backends.parts._WINDOW", 1 << 16)
+    monkeypatch.setattr("xclust._inputs.parts._WINDOW", 1 << 16)
     with xclust.use_kernels("portable"):
         tracemalloc.start()
         try:

@@ -198,7 +198,7 @@ def test_the_sparse_cases_of_scikit_learn_for_the_silhouette(kind):
 
 def test_no_dense_copy_is_made(monkeypatch):
     x = texts(3000, 20_000)
-    monkeypatch.setattr("xclust._backends.sparse.SparseRows.between", None)
+    monkeypatch.setattr("xclust._inputs.sparse.SparseRows.between", None)
     tracemalloc.start()
     try:
         with xclust.use_kernels("portable"):

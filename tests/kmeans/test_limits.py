@@ -21,7 +21,7 @@ REQUESTS = {
 
 @pytest.mark.parametrize("message", REQUESTS)
 def test_too_much_is_refused_at_once(message, monkeypatch):
-    monkeypatch.setattr("xclust._checks.memory_bytes", lambda: 4 * 10**9)
+    monkeypatch.setattr("xclust._inputs.checks.memory_bytes", lambda: 4 * 10**9)
     tracemalloc.start()
     try:
         with pytest.raises(ValueError, match=message):

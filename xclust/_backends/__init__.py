@@ -10,8 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from xclust._backends.lazy import LazyMatrix
-from xclust._backends.standard import Array, Backend, DType, chunks
+from xclust._backends.standard import Array, Backend, DType, StandIn, chunks
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,7 +28,7 @@ def backend_of(value: Any) -> Any:
     """The adapter for the library of `value`."""
     if known := _by_type.get(type(value)):
         return known
-    if isinstance(value, LazyMatrix):
+    if isinstance(value, StandIn):
         return backend_of(value.like)
     return _by_type.setdefault(type(value), _find_backend(value))
 
@@ -119,7 +118,7 @@ def pick(array: Array, rows: slice | Array) -> Array:
     """`array[rows]`, for a slice or an index vector."""
     if isinstance(rows, slice):
         return array[rows, ...]
-    if isinstance(array, LazyMatrix):
+    if isinstance(array, StandIn):
         return array.at(to_host(rows))
     return backend_of(array).take(array, move_like(rows, array))
 

@@ -25,6 +25,16 @@ def chunks(count: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+class StandIn:
+    """A matrix that is no array. Its adapter is that of `like`, an array of its library, device and dtype."""
+
+    like: Array
+
+    def at(self, rows: np.ndarray) -> Array:
+        """The rows at these indices, which may come in any order and repeat."""
+        raise NotImplementedError
+
+
 class Backend:
     """One library's adapter. `xp` is its Array API namespace."""
 

@@ -13,8 +13,6 @@ from typing import IO, Any
 import numpy as np
 
 from xclust._backends import is_sparse
-from xclust._backends.parts import is_stored
-from xclust._checks import check_matrix, check_parts
 from xclust._cli import missing
 from xclust._cli.readers import DATA_FORMATS, DataFile, base, format_of, labels_for, split_name
 from xclust._cli.readers.base import (
@@ -28,6 +26,8 @@ from xclust._cli.readers.base import (
 )
 from xclust._cli.readers.cells import check_spellings
 from xclust._cli.readers.pairing import RowIds
+from xclust._inputs.checks import check_matrix, check_parts
+from xclust._inputs.parts import is_stored
 
 MODEL_FILE = "model.npz"
 HELD_BYTES = 1 << 26  # of the rows of several files; the rest are mapped

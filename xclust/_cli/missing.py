@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from xclust._backends import is_sparse, pick, tiles
-from xclust._backends.sparse import SparseRows
-from xclust._checks import check_matrix
 from xclust._cli.readers.base import Features, InputError, check_fits
+from xclust._inputs.checks import check_matrix
+from xclust._inputs.sparse import SparseRows
 
 NO_CLUSTER = -1
 

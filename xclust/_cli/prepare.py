@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from xclust import KMeansResult
-from xclust._backends.lazy import in_memory
-from xclust._backends.sparse import SparseRows
 from xclust._cli.inputs import MODEL_FILE, Request, widened
 from xclust._cli.model import load_fit
 from xclust._cli.readers import split_name
 from xclust._cli.readers.base import Features, InputError, Origin, Reading, check_fits, listing
 from xclust._cli.scaling import Scaling
+from xclust._inputs.lazy import in_memory
+from xclust._inputs.sparse import SparseRows
 
 INIT_METHODS = ("k-means++", "random", "tree")
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import tiles
-from xclust._backends.lazy import LazyMatrix, in_memory
-from xclust._checks import check_finite
 from xclust._cli.readers import base
 from xclust._data.standardized import Standardized
+from xclust._inputs.checks import check_finite
+from xclust._inputs.lazy import LazyMatrix, in_memory
 
 
 @dataclass(frozen=True)

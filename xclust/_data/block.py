@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xclust._backends import Array, chunks, namespace, pick, to_float64
-from xclust._backends.sparse import subset
 from xclust._data.segments import Active
+from xclust._inputs.sparse import subset
 
 
 @dataclass(frozen=True)

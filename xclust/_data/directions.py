@@ -3,9 +3,9 @@
 import numpy as np
 
 from xclust._backends import Array, namespace
-from xclust._backends.lazy import LazyMatrix, in_memory
-from xclust._backends.sparse import SparseRows, times_rows
 from xclust._data.standardized import Transformed
+from xclust._inputs.lazy import LazyMatrix, in_memory
+from xclust._inputs.sparse import SparseRows, times_rows
 
 
 def directions_of(x: Array, *, centered: bool) -> Array:

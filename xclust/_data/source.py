@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from xclust._backends import Array, backend_of, namespace, pick, working_float
-from xclust._backends.lazy import LazyMatrix
 from xclust._data.transfer import arrivals
+from xclust._inputs.lazy import LazyMatrix
 
 
 class Source:

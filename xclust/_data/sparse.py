@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array
-from xclust._backends.sparse import SparseRows, add_by_label, sparse_tiles, times_rows
 from xclust._data.block import Block
 from xclust._data.source import Source
+from xclust._inputs.sparse import SparseRows, add_by_label, sparse_tiles, times_rows
 
 
 class SparseSource(Source):

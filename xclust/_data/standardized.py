@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xclust._backends import Array, move_like, namespace, pick, small_tiles, to_float64, working_float
-from xclust._backends.lazy import LazyMatrix
+from xclust._inputs.lazy import LazyMatrix
 
 
 class Transformed(LazyMatrix):

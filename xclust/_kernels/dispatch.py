@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, Literal
 
 from xclust._backends import Array, backend_of, guest, on_host, places, to_host
-from xclust._checks import check_choice
+from xclust._inputs.checks import check_choice
 from xclust._kernels.runtime.bill import COMPILING, USUAL_KERNELS, Bill, family, loaded
 from xclust._kernels.runtime.cache import folder, is_compiled, mark_compiled
 from xclust._threads import uninterrupted, within

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends.sparse import SparseRows
 from xclust._data.block import Block
 from xclust._data.segments import Active
+from xclust._inputs.sparse import SparseRows
 from xclust._kernels.runtime import jit, threads
 from xclust._kernels.runtime.bill import family
 from xclust._kernels.state import MANY_CENTERS, WIDE, Assignment, Frame, Precision, Rule

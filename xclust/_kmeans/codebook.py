@@ -19,8 +19,8 @@ from xclust._backends import (
     to_float64,
     to_host,
 )
-from xclust._backends.lazy import LazyMatrix, in_memory
-from xclust._checks import check_matrix
+from xclust._inputs.checks import check_matrix
+from xclust._inputs.lazy import LazyMatrix, in_memory
 from xclust._kernels.costs import costs_on
 from xclust._kernels.shortlist.sparse import find_sparse
 from xclust._kernels.state import TINY

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import guest, to_host
-from xclust._checks import check_count, check_numbers
+from xclust._inputs.checks import check_count, check_numbers
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.bounds.market import Limits
 from xclust._kmeans.pins import Pinned

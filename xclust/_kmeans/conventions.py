@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from xclust._backends import Array, as_array, restored, to_host
-from xclust._backends.columns import Columns, by_name, columns_of, feature_columns, text_names
-from xclust._checks import check_choice, check_matrix
+from xclust._inputs.checks import check_choice, check_matrix
+from xclust._inputs.columns import Columns, by_name, columns_of, feature_columns, text_names
 
 _UNCHANGED = "$UNCHANGED$"  # as in `sklearn.utils.metadata_routing`
 

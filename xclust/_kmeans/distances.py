@@ -16,9 +16,9 @@ from xclust._backends import (
     tiles,
     to_float64,
 )
-from xclust._checks import RowName, check_choice, first_true
 from xclust._data.block import Block
 from xclust._data.segments import Active
+from xclust._inputs.checks import RowName, check_choice, first_true
 from xclust._kernels.costs import costs_on, sparse
 from xclust._kernels.costs.portable import cityblock_costs
 from xclust._kernels.dispatch import SPARSE_PATHS, Path

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from xclust._backends import Array, guest, move_like, restored, sum_by_label, to_float64, to_host
-from xclust._backends.columns import Columns, by_name, feature_columns
-from xclust._backends.generators import generator_from
-from xclust._backends.lazy import in_memory
-from xclust._backends.sparse import SparseRows
-from xclust._checks import check_choice, check_count, check_dense, check_matrix
+from xclust._inputs.checks import check_choice, check_count, check_dense, check_matrix
+from xclust._inputs.columns import Columns, by_name, feature_columns
+from xclust._inputs.generators import generator_from
+from xclust._inputs.lazy import in_memory
+from xclust._inputs.sparse import SparseRows
 from xclust._kmeans.codebook import Codebook
 from xclust._kmeans.conventions import Conventions
 from xclust._kmeans.distances import distance_named

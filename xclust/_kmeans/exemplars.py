@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from xclust._backends import Array, as_array, move_like, pick, to_host
-from xclust._checks import check_room
+from xclust._inputs.checks import check_room
 from xclust._kernels.state import Assignment
 from xclust._kmeans.codebook import Codebook
 from xclust._kmeans.delivery import deliver

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, restored, to_host
-from xclust._backends.columns import by_name, check_same_columns, feature_columns
-from xclust._checks import check_count, check_matrix, check_room
 from xclust._data.segments import Active
+from xclust._inputs.checks import check_count, check_matrix, check_room
+from xclust._inputs.columns import by_name, check_same_columns, feature_columns
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.lloyd import lloyd

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, guest, namespace, to_float64
-from xclust._backends.generators import check_random_state
-from xclust._backends.sparse import SparseRows
-from xclust._checks import check_choice, check_count, check_dense, check_numbers, first_true
+from xclust._inputs.checks import check_choice, check_count, check_dense, check_numbers, first_true
+from xclust._inputs.generators import check_random_state
+from xclust._inputs.sparse import SparseRows
 from xclust._kmeans.constraints import Constraints
 from xclust._kmeans.distances import Distance, distance_named
 from xclust._kmeans.paths import SURE_PASSES, effort_of

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from xclust._backends import Array, move_like, pick, tiles, to_host
-from xclust._backends.sparse import subset
 from xclust._data.block import Block
+from xclust._inputs.sparse import subset
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.lloyd import lloyd
 from xclust._kmeans.rows import Rows

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from xclust._backends import Array, restored
-from xclust._backends.columns import Columns, by_name, feature_columns
-from xclust._checks import check_count, check_matrix
 from xclust._data.standardized import Standardized
+from xclust._inputs.checks import check_count, check_matrix
+from xclust._inputs.columns import Columns, by_name, feature_columns
 from xclust._kmeans import storage
 from xclust._kmeans.codebook import Codebook, fields_from_centers
 from xclust._kmeans.exemplars import Labelling, exemplars

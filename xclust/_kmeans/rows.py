@@ -22,14 +22,14 @@ from xclust._backends import (
     to_float64,
     to_host,
 )
-from xclust._backends.lazy import LazyMatrix, in_memory, place_of
-from xclust._backends.sparse import SparseRows
-from xclust._checks import RowName, check_finite, check_not_flushed
 from xclust._data.block import Block
 from xclust._data.residency import Blocks
 from xclust._data.source import LazySource, Source
 from xclust._data.sparse import SparseSource, sparse_points
 from xclust._data.transfer import array_on
+from xclust._inputs.checks import RowName, check_finite, check_not_flushed
+from xclust._inputs.lazy import LazyMatrix, in_memory, place_of
+from xclust._inputs.sparse import SparseRows
 from xclust._kernels.costs import costs_on
 from xclust._kernels.counts.portable import total_by_index
 from xclust._kernels.dispatch import SPARSE_PATHS, Path, workspace

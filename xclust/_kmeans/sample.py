@@ -3,10 +3,10 @@
 import numpy as np
 
 from xclust._backends import Array, namespace, pick, to_host
-from xclust._backends.sparse import subset
 from xclust._data.residency import Blocks
 from xclust._data.source import Source
 from xclust._data.sparse import SparseSource
+from xclust._inputs.sparse import subset
 from xclust._kernels.costs import costs_on
 from xclust._kmeans.rows import Rows
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from xclust._backends import Array, cityblock_distances, move_like, namespace, on_host, pick, put, to_host
-from xclust._backends.sparse import less_point, with_values
 from xclust._data.sparse import sparse_points
+from xclust._inputs.sparse import less_point, with_values
 from xclust._kernels.seeds import seeds_on
 from xclust._kernels.seeds.lattice import FARTHEST, LONGEST, MOST_CANDIDATES, TOTAL_WEIGHT, Lattice, Round
 from xclust._kernels.seeds.portable import Sample, by_products, choose_among

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from xclust._backends import Array, move_like, to_float64
-from xclust._backends.generators import generator_from
+from xclust._inputs.generators import generator_from
 from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.constraints import check_free_rows
 from xclust._kmeans.options import Options

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends.columns import check_same_columns, columns_of
+from xclust._inputs.columns import check_same_columns, columns_of
 from xclust._shards import Shards
 from xclust.metrics._external.contingency import EXTERNAL, check_keys, external_scores
 from xclust.metrics._indices.internal import INTERNAL, Indices

@@ -10,8 +10,8 @@ from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 
 from xclust._backends import Array, as_array, guest, pick, to_host
-from xclust._backends.sparse import SparseRows
-from xclust._checks import check_finite, check_matrix
+from xclust._inputs.checks import check_finite, check_matrix
+from xclust._inputs.sparse import SparseRows
 from xclust._kmeans.result import KMeansResult
 from xclust._text import printable
 from xclust.metrics._tables.labels import check_same_rows, read_labels

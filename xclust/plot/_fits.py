@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from xclust._backends.lazy import in_memory
-from xclust._checks import check_matrix
+from xclust._inputs.checks import check_matrix
+from xclust._inputs.lazy import in_memory
 from xclust._kmeans.result import KMeansResult
 from xclust.plot._canvas import axes, host_floats, panels, size_in_points
 

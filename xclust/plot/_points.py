@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.linalg import eigh
 
-from xclust._checks import check_count
 from xclust._files import atomic_write
+from xclust._inputs.checks import check_count
 from xclust._kmeans.codebook import Codebook
 from xclust._kmeans.result import KMeansResult, KMeansState
 from xclust.plot._canvas import (

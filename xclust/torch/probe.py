@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from xclust._backends import as_array, guest, move_like
-from xclust._backends.columns import Columns, by_name, check_same_columns, feature_columns
-from xclust._backends.lazy import in_memory
-from xclust._checks import check_count, check_matrix
+from xclust._inputs.checks import check_count, check_matrix
+from xclust._inputs.columns import Columns, by_name, check_same_columns, feature_columns
+from xclust._inputs.lazy import in_memory
 from xclust._kmeans.fit import kmeans
 from xclust._shards import Shards
 from xclust.metrics._evaluate import evaluate

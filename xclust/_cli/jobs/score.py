@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 import xclust
-from xclust._checks import check_finite
 from xclust._cli import missing, prepare, terminal
 from xclust._cli.inputs import Request
 from xclust._cli.jobs.shared import Notes, all_pairs_are_quick, quick_scores
@@ -14,6 +13,7 @@ from xclust._cli.readers import read_label_files, split_name
 from xclust._cli.readers.base import Features, InputError, Origin, Reading
 from xclust._cli.readers.cells import check_spellings
 from xclust._cli.summary import to_json
+from xclust._inputs.checks import check_finite
 from xclust.metrics._candidates import check_scoring, score_candidates
 from xclust.metrics._indices.sample import Sampling
 

@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xclust._backends import is_sparse, to_host
-from xclust._backends.sparse import canonical
 from xclust._cli.readers.base import InputError, check_fits, open_packed, require, unpacked_size
 from xclust._cli.readers.bundle import ArrayEntry, held
 from xclust._files import check_holds, npy_header
+from xclust._inputs.sparse import canonical
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NUMBERS = np.dtype(float)  # stands for any type of number, where the size in bytes is given

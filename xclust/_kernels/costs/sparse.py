@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._backends import Array, squared_lengths, tiles
-from xclust._backends.sparse import for_each_value, sparse_tiles, squared_row_lengths
 from xclust._backends.standard import IN_TURN
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._data.sparse import sparse_points
+from xclust._inputs.sparse import for_each_value, sparse_tiles, squared_row_lengths
 
 CANCELLED = 1e-3  # of two squared lengths: a product has lost three digits of a smaller cost
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._backends import squared_lengths, tiles
-from xclust._backends.sparse import less_point, sparse_tiles, squared_row_lengths
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._data.sparse import sparse_points
+from xclust._inputs.sparse import less_point, sparse_tiles, squared_row_lengths
 from xclust._kernels.costs.sparse import pair_costs, roundoff
 from xclust._kernels.state import Assignment, Frame
 

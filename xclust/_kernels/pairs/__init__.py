@@ -15,8 +15,8 @@ from xclust._backends import pick as pick
 from xclust._backends import row_major as row_major
 from xclust._backends import tiles as tiles
 from xclust._backends import widest_float as widest_float
-from xclust._backends.lazy import in_memory
-from xclust._backends.sparse import SparseRows
+from xclust._inputs.lazy import in_memory
+from xclust._inputs.sparse import SparseRows
 from xclust._kernels.dispatch import chosen_path, implementation, takes_triton, workspace
 from xclust._kernels.pairs import portable, portable_shared
 from xclust._kernels.pairs.points import Magnitudes, OrderedRows, Overlay, PairTotals

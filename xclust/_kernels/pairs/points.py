@@ -17,7 +17,7 @@ from xclust._backends import (
     widest_float,
     working_float,
 )
-from xclust._backends.sparse import SparseRows
+from xclust._inputs.sparse import SparseRows
 from xclust._kernels.pairs.sparse import directions
 
 # Scaled to this power of two, squares neither overflow float32 nor vanish for values 2**70 times smaller.

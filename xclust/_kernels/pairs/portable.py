@@ -22,7 +22,7 @@ from xclust._backends import (
     to_host,
     widest_float,
 )
-from xclust._backends.sparse import SparseRows
+from xclust._inputs.sparse import SparseRows
 from xclust._kernels.pairs.points import OrderedRows, PairTotals
 from xclust._kernels.pairs.sparse import sparse_distances
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, cityblock_distances, move_like, tiles, widest_float
-from xclust._backends.sparse import (
+from xclust._inputs.sparse import (
     SparseRows,
     for_each_value,
     row_totals,

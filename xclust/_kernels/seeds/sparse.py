@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends.sparse import squared_row_lengths
+from xclust._inputs.sparse import squared_row_lengths
 from xclust._kernels.seeds.lattice import FARTHEST, Choice, Lattice, Round
 from xclust._kernels.seeds.portable import Sample, choose_among
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._backends import tiles
-from xclust._backends.sparse import for_each_value, sparse_tiles
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._data.sparse import sparse_points
+from xclust._inputs.sparse import for_each_value, sparse_tiles
 from xclust._kernels.state import Assignment, Precision, Rule, Step
 from xclust._kernels.update.portable import FloatSums
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._backends import Array, move_like, restored, to_host
-from xclust._backends.columns import columns_of
-from xclust._backends.generators import check_random_state, generator_from
-from xclust._checks import check_count, check_numbers, check_room
+from xclust._inputs.checks import check_count, check_numbers, check_room
+from xclust._inputs.columns import columns_of
+from xclust._inputs.generators import check_random_state, generator_from
 from xclust._kernels.counts.portable import total_by_index
 from xclust._kmeans.batch import checks
 from xclust._kmeans.batch.iterate import iterate

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from xclust._backends import Array, guest, move_like, namespace, pick, to_float64, to_host
-from xclust._checks import FLUSHING_MATTERS, RowName, check_not_flushed
 from xclust._data.block import Block
 from xclust._data.residency import Blocks
 from xclust._data.segments import Active
 from xclust._data.source import Source
+from xclust._inputs.checks import FLUSHING_MATTERS, RowName, check_not_flushed
 from xclust._kernels.costs import costs_on
 from xclust._kernels.dispatch import Path
 from xclust._kernels.state import Rule, search_job

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, as_array, move_like, restored, to_float64
-from xclust._backends.columns import Columns, by_name
-from xclust._checks import check_numbers
+from xclust._inputs.checks import check_numbers
+from xclust._inputs.columns import Columns, by_name
 from xclust._kmeans.batch.checks import check_batch
 from xclust._kmeans.batch.problems import Problems, open_problems
 from xclust._kmeans.batch.survey import BatchAssigner

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from xclust._backends import Array, chunks, move_like, pick, tile_size, to_host
-from xclust._backends.sparse import subset
 from xclust._data.block import Block
 from xclust._data.segments import Active
+from xclust._inputs.sparse import subset
 from xclust._kernels.costs import costs_on
 from xclust._kernels.shortlist import new_shortlist
 from xclust._kernels.shortlist.portable import Cityblock

@@ -12,7 +12,7 @@ from numbers import Real
 import numpy as np
 
 from xclust._backends import chunks
-from xclust._checks import check_choice
+from xclust._inputs.checks import check_choice
 from xclust.metrics._tables.table import Sizes, Table
 
 _AVERAGES: dict[str, Callable[[float, float], float]] = {

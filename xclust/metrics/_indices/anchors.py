@@ -18,8 +18,8 @@ from xclust._backends import (
     to_float64,
     to_host,
 )
-from xclust._backends.sparse import SparseRows, add_by_label, for_each_value, row_totals, sparse_tiles
 from xclust._data.block import Block
+from xclust._inputs.sparse import SparseRows, add_by_label, for_each_value, row_totals, sparse_tiles
 from xclust._kernels.costs.sparse import CANCELLED, pair_costs
 from xclust._kernels.counts.portable import largest_by_index
 

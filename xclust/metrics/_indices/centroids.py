@@ -19,7 +19,7 @@ from xclust._backends import (
     to_host,
     widest_float,
 )
-from xclust._backends.sparse import SparseRows
+from xclust._inputs.sparse import SparseRows
 from xclust._kernels.pairs.points import Magnitudes
 from xclust._kernels.pairs.portable import squared_distances, tile_side
 from xclust._shards import Shards

@@ -21,8 +21,8 @@ from xclust._backends import (
     tiles,
     widest_float,
 )
-from xclust._backends.sparse import SparseRows, row_totals
-from xclust._checks import check_choice
+from xclust._inputs.checks import check_choice
+from xclust._inputs.sparse import SparseRows, row_totals
 from xclust._kernels.pairs import reduce_pairs
 from xclust._kernels.pairs.points import PairTotals
 from xclust._shards import Shards

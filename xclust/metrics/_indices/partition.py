@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, guest, namespace, tiles, working_float
-from xclust._backends.lazy import in_memory
-from xclust._checks import check_choice, check_finite, check_matrix, check_not_flushed
+from xclust._inputs.checks import check_choice, check_finite, check_matrix, check_not_flushed
+from xclust._inputs.lazy import in_memory
 from xclust._kernels.pairs.points import Magnitudes
 from xclust.metrics._tables.labels import Labels, read_labels
 from xclust.metrics._tables.table import UndefinedScoreError

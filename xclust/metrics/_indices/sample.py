@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import guest, move_like, to_host
-from xclust._backends.generators import check_random_state, generator_from
-from xclust._backends.sparse import subset
-from xclust._checks import check_count
+from xclust._inputs.checks import check_count
+from xclust._inputs.generators import check_random_state, generator_from
+from xclust._inputs.sparse import subset
 from xclust._kernels.counts.portable import distinct_index, total_by_index
 from xclust._kernels.pairs.points import Magnitudes
 from xclust.metrics._indices.partition import Partition

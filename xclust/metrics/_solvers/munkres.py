@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import to_host
-from xclust._checks import check_numbers
+from xclust._inputs.checks import check_numbers
 
 
 def munkres(cost: Any, *, maximize: bool = False) -> tuple[np.ndarray, np.ndarray]:

@@ -19,8 +19,8 @@ from xclust._backends import (
     tiles,
     to_host,
 )
-from xclust._backends.frames import has_masked
-from xclust._checks import first_true
+from xclust._inputs.checks import first_true
+from xclust._inputs.frames import has_masked
 from xclust._kernels.counts import integer_range
 from xclust._kernels.counts.portable import computable_integers, distinct_index, total_by_index
 

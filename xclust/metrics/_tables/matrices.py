@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import guest, has_float64, is_sparse, move_like, namespace, restored, to_host
-from xclust._backends.lazy import in_memory
-from xclust._checks import check_matrix
+from xclust._inputs.checks import check_matrix
+from xclust._inputs.lazy import in_memory
 from xclust.metrics._tables.cells import SparseCells
 from xclust.metrics._tables.table import Table, tabulate
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, backend_of, chunks, move_like, pick, to_host
-from xclust._backends.lazy import LazyMatrix
 from xclust._backends.standard import HOST_TILE
+from xclust._inputs.lazy import LazyMatrix
 
 
 class SparseRows(LazyMatrix):

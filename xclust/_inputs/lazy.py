@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from xclust._backends.standard import Array
+from xclust._backends.standard import Array, StandIn
 
 # What the adapters ask of an array that only says where to compute, and in what type.
 _OF_PLACE = ("dtype", "device", "is_cpu", "is_cuda", "is_meta", "is_mps", "get_device")
 
 
-class LazyMatrix:
+class LazyMatrix(StandIn):
     """Stands in for an (n, d) array of the library, device and dtype of `like`, which is a (0, d) one.
 
     It serves `x[start:stop, :]` and `pick(x, rows)`, and any function that takes `x` only for its place.
@@ -36,10 +34,6 @@ class LazyMatrix:
 
     def between(self, start: int, stop: int) -> Array:
         """A range of rows that is not empty."""
-        raise NotImplementedError
-
-    def at(self, rows: np.ndarray) -> Array:
-        """The rows at these indices, which may come in any order and repeat."""
         raise NotImplementedError
 
     def row_name(self, row: int) -> str:

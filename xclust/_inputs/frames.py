@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, as_array, backend_of, guest, move_like, namespace
-from xclust._backends.columns import by_name, columns_of, raw_names, without_index
+from xclust._inputs.columns import by_name, columns_of, raw_names, without_index
 
 
 def _is_vector(cell: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, backend_of, move_like, namespace, pick, working_float
-from xclust._backends.lazy import LazyMatrix
+from xclust._inputs.lazy import LazyMatrix
 
 _FILE_LIBRARIES = ("h5py", "zarr")
 _WINDOW = 1 << 22  # elements: a longer one takes fewer reads for a pass, and more bytes for a few rows

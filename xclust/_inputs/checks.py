@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, backend_of, is_sparse, namespace, on_host, tiles
-from xclust._backends.columns import by_name, columns_of
-from xclust._backends.frames import as_numbers, has_masked, holds_vectors
-from xclust._backends.lazy import LazyMatrix, in_memory, place_of
-from xclust._backends.parts import Parts, Stored, is_read_by_slices, is_stored
-from xclust._backends.sparse import SparseRows, canonical, dense_like
+from xclust._inputs.columns import by_name, columns_of
+from xclust._inputs.frames import as_numbers, has_masked, holds_vectors
+from xclust._inputs.lazy import LazyMatrix, in_memory, place_of
+from xclust._inputs.parts import Parts, Stored, is_read_by_slices, is_stored
+from xclust._inputs.sparse import SparseRows, canonical, dense_like
 from xclust._memory import memory_bytes
 
 RowName = Callable[[int], str]  # how a message refers to a row
