@@ -9,8 +9,8 @@ import torch
 
 from benchmarks.kmeans_gpu import Workload, fixed_fit, loaded, starting_rows, timed
 from benchmarks.timing import Row
-from xclust._kernels.nearest import cuda as search
-from xclust._kernels.nearest import cuda_bounds as bounds
+from xclust._kernels.nearest.cuda import hamerly as bounds
+from xclust._kernels.nearest.cuda import search
 
 
 def _changed(tile: str, **constants: Any) -> Any:

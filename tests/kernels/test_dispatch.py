@@ -111,7 +111,7 @@ def test_a_kernel_that_fails_is_not_replaced_in_silence(monkeypatch):
         raise ArithmeticError
 
     assert dispatch.has_kernels(("blocks64",))
-    monkeypatch.setattr("xclust._kernels.nearest.cpu_many.run_ranges", broken)
+    monkeypatch.setattr("xclust._kernels.nearest.cpu.hamerly.run_ranges", broken)
     with pytest.raises(ArithmeticError), xclust.use_kernels("fused"):
         xclust.kmeans(np.random.default_rng(0).random((20_000, 4)), 1000, init="random", max_iter=1)
 

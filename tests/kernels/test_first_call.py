@@ -99,7 +99,7 @@ def test_time_in_a_callback_does_not_count(machine):
 @pytest.mark.parametrize("metric", ["euclidean", "correlation"])
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_a_long_fit_goes_over_to_the_kernels_and_keeps_its_bits(metric, library, monkeypatch):
-    from xclust._kernels.nearest.cpu import CpuSearch
+    from xclust._kernels.nearest.cpu.search import CpuSearch
 
     x = pytest.importorskip(library).asarray(mixture(900, 33, 3).astype(np.float16))
     job = {"n_init": 3, "init": "random", "metric": metric, "tol": 0, "random_state": 0}

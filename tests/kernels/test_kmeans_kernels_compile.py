@@ -16,7 +16,7 @@ torch = pytest.importorskip("torch")
 GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
 launch, points, search, bounds, sums = (
     import_module(f"xclust._kernels.{name}")
-    for name in ("runtime.launch", "costs.cuda", "nearest.cuda", "nearest.cuda_bounds", "update.cuda")
+    for name in ("runtime.launch", "costs.cuda", "nearest.cuda.search", "nearest.cuda.hamerly", "update.cuda")
 )
 
 pytestmark = pytest.mark.slow

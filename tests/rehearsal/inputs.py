@@ -14,7 +14,7 @@ from tests.rehearsal.gpus import memory, read_only
 _PRIMITIVES = {
     "costs.cuda": {"adapt": None, "row_costs": None},
     "counts.cuda": {"count_cells": None},
-    "nearest.cuda": {"TensorCoreSearch.__init__": 0, "TensorCoreSearch.assign": 3},
+    "nearest.cuda.search": {"TensorCoreSearch.__init__": 0, "TensorCoreSearch.assign": 3},
     "pairs.cuda": {"reduce_pairs": None},
     "seeds.cuda": {"choose": None},
     "shortlist.cuda": {"Screened.find": None},

@@ -39,7 +39,7 @@ def _labels(block: Block) -> Assignment:
 
 
 def _search(n: int, k: int, widths: tuple[int, ...], dtype: Any) -> None:
-    from xclust._kernels.nearest.cpu import CpuSearch
+    from xclust._kernels.nearest.cpu.search import CpuSearch
 
     for d in widths:
         block = _rows(dtype, n, d)
@@ -90,7 +90,7 @@ def _sparse() -> None:
     from scipy.sparse import csr_array
 
     from xclust._kernels.costs.cpu_sparse import adapt, row_costs
-    from xclust._kernels.nearest.cpu_sparse import Search
+    from xclust._kernels.nearest.cpu.sparse import Search
     from xclust._kernels.update.cpu_sparse import Sums
 
     block = Block(adapt(SparseRows(csr_array(_rows(np.float64).x), np.empty((0, WIDE)))))

@@ -8,8 +8,8 @@ from tests.kmeans.support import distances, naive_lloyd
 
 pytest.importorskip("numba")
 
-from xclust._kernels.nearest import cpu
-from xclust._kernels.nearest.cpu_reach import reaches_for
+from xclust._kernels.nearest.cpu import search as cpu
+from xclust._kernels.nearest.cpu.common_step import reaches_for
 
 
 @pytest.mark.parametrize(("d", "k"), [(1, 3), (3, 13), (7, 70), (8, 250), (31, 101)])

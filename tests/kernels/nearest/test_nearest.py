@@ -52,8 +52,8 @@ def test_weights_of_every_size_give_the_naive_centres(backend, metric):
 @pytest.mark.parametrize(("d", "k"), [(3, 70), (70, 520)])
 def test_caches_follow_centres_that_creep_jump_and_rest(backend, d, k, monkeypatch):
     if "triton" in backend.needs:
-        monkeypatch.setattr("xclust._kernels.nearest.cuda_bounds.LEAST_WORK", 0)
-        monkeypatch.setattr("xclust._kernels.nearest.cuda_bounds.IDLE_PASSES", 1)
+        monkeypatch.setattr("xclust._kernels.nearest.cuda.hamerly.LEAST_WORK", 0)
+        monkeypatch.setattr("xclust._kernels.nearest.cuda.hamerly.IDLE_PASSES", 1)
     rng = np.random.default_rng(0)
     x = mixture(backend.size(5000, rehearsal=250), d, 10)
     centers = rng.normal(size=(2, k, d))

@@ -6,7 +6,8 @@ import pytest
 import xclust
 from tests.kmeans.support import assert_nearest, distances, mixture, naive_lloyd
 from xclust._backends import to_host
-from xclust._kernels.nearest import portable, portable_doubts
+from xclust._kernels.nearest.portable import doubts
+from xclust._kernels.nearest.portable import search as portable
 
 FILL = 9.97e36  # NetCDF's
 
@@ -30,14 +31,14 @@ def lopsided(kind):
 
 @pytest.mark.parametrize("kind", ["a fill value", "two far groups", "every magnitude"])
 def test_lopsided_rows_get_exact_labels_from_few_direct_distances(backend, kind, monkeypatch):
-    x, k, measured, measure = lopsided(kind), 70, [], portable_doubts.sum_of_squares
+    x, k, measured, measure = lopsided(kind), 70, [], doubts.sum_of_squares
     starts = x[: 2 * k].reshape(2, k, -1)
 
     def counted(differences):
         measured.append(np.prod(differences.shape[:-1]))
         return measure(differences)
 
-    monkeypatch.setattr(portable_doubts, "sum_of_squares", counted)
+    monkeypatch.setattr(doubts, "sum_of_squares", counted)
     monkeypatch.setattr("xclust._backends.standard.DEVICE_TILE", 1 << 16)
     result = xclust.kmeans(backend.asarray(x), k, init=starts, max_iter=3, tol=0)
     centers = backend.to_numpy(result.centers)

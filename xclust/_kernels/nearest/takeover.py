@@ -41,7 +41,7 @@ class Takeover:
 
     def _fused_search(self) -> Nearest:
         from xclust._kernels.costs.cpu import adapt
-        from xclust._kernels.nearest.cpu import CpuSearch
+        from xclust._kernels.nearest.cpu.search import CpuSearch
 
         block = self._block
         vectors = (

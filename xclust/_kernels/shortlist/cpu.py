@@ -5,8 +5,8 @@ import numpy as np
 from xclust._backends import chunks
 from xclust._data.block import Block
 from xclust._kernels.costs.cpu import adapt, points_of
-from xclust._kernels.nearest.cpu_blocks import Targets, new_block_scratch
-from xclust._kernels.nearest.cpu_many import MEASURING_COST, as_targets, encoded, suits_bytes
+from xclust._kernels.nearest.cpu.hamerly import MEASURING_COST, as_targets, encoded, suits_bytes
+from xclust._kernels.nearest.cpu.hamerly_kernels import Targets, new_block_scratch
 from xclust._kernels.runtime.products import ROWS
 from xclust._kernels.runtime.threads import run_ranges
 from xclust._kernels.shortlist.cpu_heaps import shortlist_blocks, shortlist_directly

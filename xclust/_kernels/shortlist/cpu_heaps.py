@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from xclust._kernels.costs.cpu import TIE, Points, squared_distance
-from xclust._kernels.nearest.cpu_blocks import (
+from xclust._kernels.nearest.cpu.coding import Coded
+from xclust._kernels.nearest.cpu.hamerly_kernels import (
     BlockScratch,
     Targets,
     lanes_within_limit,
@@ -13,7 +14,6 @@ from xclust._kernels.nearest.cpu_blocks import (
     score_block,
     score_limit,
 )
-from xclust._kernels.nearest.cpu_codes import Coded
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import exact_kernel, lean_kernel
 from xclust._kernels.runtime.products import ROWS

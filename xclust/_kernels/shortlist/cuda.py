@@ -19,14 +19,14 @@ from xclust._kernels.costs.cuda import (
     two_to,
 )
 from xclust._kernels.dispatch import passes_first_use, require_agreement
-from xclust._kernels.nearest.cuda import LAST, TILES_PER_MASK, TensorCoreSearch, next_candidate
-from xclust._kernels.nearest.cuda_halves import (
+from xclust._kernels.nearest.cuda.halves import (
     Halves,
     add_products,
     encode_centers,
     frame_exponent,
     padded_width,
 )
+from xclust._kernels.nearest.cuda.search import LAST, TILES_PER_MASK, TensorCoreSearch, next_candidate
 from xclust._kernels.runtime.launch import Stride, ceil_div, kernel, power_of_two
 from xclust._kernels.shortlist import portable
 from xclust._kernels.state import Frame

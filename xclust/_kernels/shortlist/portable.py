@@ -15,7 +15,7 @@ from xclust._backends import (
     tiles,
 )
 from xclust._data.block import Block
-from xclust._kernels.nearest.portable_scores import Scaling, ScreenedRows
+from xclust._kernels.nearest.portable.scores import Scaling, ScreenedRows
 from xclust._kernels.state import Frame
 
 _PRODUCT_ROWS = 256  # a matrix product on fewer rows spends its time packing the centres

@@ -5,9 +5,9 @@ import numpy as np
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs.cpu import Points, points_of
-from xclust._kernels.nearest import cpu_codes, cpu_narrow, cpu_panels
-from xclust._kernels.nearest.cpu_many import BlockSearch
-from xclust._kernels.nearest.cpu_reach import reaches_for
+from xclust._kernels.nearest.cpu import coding, elkan, hamerly_narrow
+from xclust._kernels.nearest.cpu.common_step import reaches_for
+from xclust._kernels.nearest.cpu.hamerly import BlockSearch
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
 from xclust._kernels.runtime.threads import run_problems, run_ranges
 from xclust._kernels.state import HEADROOM, WIDE, Assignment, Frame, goes_by_blocks
@@ -22,16 +22,16 @@ def _round_up(count: int, multiple: int) -> int:
 class _Centers:
     """Coded centres, and if `bounded`, Elkan's bounds or the leads of narrow rows."""
 
-    def __init__(self, centers: np.ndarray, rows: cpu_codes.Coded, n: int, bounded: bool) -> None:
+    def __init__(self, centers: np.ndarray, rows: coding.Coded, n: int, bounded: bool) -> None:
         replicates, k, d = centers.shape
-        self.padded_k = _round_up(k, cpu_panels.CENTERS_AT_ONCE)
-        self.coded = cpu_codes.blank_codes(replicates * self.padded_k, rows.pairs.shape[1])
+        self.padded_k = _round_up(k, elkan.CENTERS_AT_ONCE)
+        self.coded = coding.blank_codes(replicates * self.padded_k, rows.pairs.shape[1])
         kept = replicates if bounded else 0
         self.last = np.zeros((kept, k, d))
         upper = np.zeros((kept, _round_up(n, LANES)), np.float32)
         upper[:, n:] = -np.inf  # rows that only pad the last panel are never open
         lower = aligned_zeros((kept * (d >= WIDE), upper.shape[1] // LANES, k, LANES), np.float32)
-        self.bounds = cpu_panels.Bounds(upper, lower, np.zeros((2, replicates, self.padded_k), np.float32))
+        self.bounds = elkan.Bounds(upper, lower, np.zeros((2, replicates, self.padded_k), np.float32))
 
 
 class PanelSearch:
@@ -44,16 +44,18 @@ class PanelSearch:
         origins, (n, d) = np.atleast_2d(origin), points.x.shape
         self.points, self.stride, self.pairs = points, stride, (d + 1) // 2
         self.frame = origins, reaches_for(points, origins, centers), scale
-        self.rows = cpu_codes.blank_codes(
+        self.rows = coding.blank_codes(
             len(origins) * _round_up(stride or n, LANES), _round_up(self.pairs, LANES if d >= WIDE else 1)
         )
         codes = self.rows.pairs.view(np.int16)
 
         def encode(start: int, stop: int) -> None:
-            cpu_codes.encode_rows(self.points, *self.frame, self.rows, codes, np.empty(d), start, stop)
+            coding.encode_rows(self.points, *self.frame, self.rows, codes, np.empty(d), start, stop)
 
         def pack(start: int, stop: int) -> None:
-            cpu_narrow.pack_in_place(self.rows.pairs, np.empty((self.pairs, LANES), np.int32), start, stop)
+            hamerly_narrow.pack_in_place(
+                self.rows.pairs, np.empty((self.pairs, LANES), np.int32), start, stop
+            )
 
         run_ranges(encode, n, n * (2 * d + 60))
         if d < WIDE:
@@ -63,14 +65,14 @@ class PanelSearch:
         n, (replicates, k, d) = labels.current.shape[1], centers.shape
         state = labels.cache
         if state is None:
-            pays = 4 * replicates * n * k <= BOUNDS_BUDGET if d >= WIDE else k >= cpu_narrow.LEADS_FROM
+            pays = 4 * replicates * n * k <= BOUNDS_BUDGET if d >= WIDE else k >= hamerly_narrow.LEADS_FROM
             state = _Centers(centers, self.rows, n, labels.may_cache and pays)
             labels.cache = state if labels.may_cache else None
         codes = state.coded.pairs.view(np.int16)
 
         def encode(start: int, stop: int) -> None:
             chosen, drift = active.host[start:stop], state.bounds.drift
-            cpu_codes.encode_centers(
+            coding.encode_centers(
                 centers, state.last, *self.frame, state.coded, codes, drift, np.empty(d), chosen
             )
 
@@ -80,11 +82,9 @@ class PanelSearch:
         def label(group: slice, start: int, stop: int) -> None:
             job = *shared, active.host[group], state.bounds
             if d < WIDE:
-                cpu_narrow.search_narrow(*job, cpu_narrow.new_scratch(state.padded_k, d), start, stop)
+                hamerly_narrow.search_narrow(*job, hamerly_narrow.new_scratch(state.padded_k, d), start, stop)
             else:
-                cpu_panels.search_panels(
-                    *job, cpu_panels.new_scratch(self.pairs, state.padded_k), start, stop
-                )
+                elkan.search_panels(*job, elkan.new_scratch(self.pairs, state.padded_k), start, stop)
 
         panels, packings = -(-n // LANES), len(active) if self.stride else 1
         work = len(active) * (state.padded_k * (self.pairs + 6) + 30) + packings * LANES * self.pairs

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._backends import Array, chunks, namespace, pick, put, tile_size
-from xclust._kernels.nearest.portable_scores import FAR
+from xclust._kernels.nearest.portable.scores import FAR
 
 _PRODUCT_ROWS = 1024  # a matrix product on fewer rows spends its time packing the centres
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xclust._kernels.nearest.cpu_codes import Coded
+from xclust._kernels.nearest.cpu.coding import Coded
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import lean_kernel
 

@@ -13,9 +13,9 @@ from xclust._backends import squared_lengths
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs.cpu import Points, points_of
-from xclust._kernels.nearest import cpu_codes
-from xclust._kernels.nearest.cpu_blocks import Standing, Targets, new_block_scratch, search_blocks
-from xclust._kernels.nearest.cpu_codes import Coded, blank_codes
+from xclust._kernels.nearest.cpu import coding
+from xclust._kernels.nearest.cpu.coding import Coded, blank_codes
+from xclust._kernels.nearest.cpu.hamerly_kernels import Standing, Targets, new_block_scratch, search_blocks
 from xclust._kernels.runtime.lanes import has_byte_products
 from xclust._kernels.runtime.products import ROWS, VECTORS
 from xclust._kernels.runtime.threads import run_ranges
@@ -39,10 +39,10 @@ def encoded(points: Points, origin: np.ndarray, scale: float, in_bytes: bool, ro
     coded = blank_codes(room or n, -(-d // (4 if in_bytes else 2)))
     if in_bytes:
         codes, offset = coded.pairs.view(np.uint8), 0 if room else 128
-        encode = partial(cpu_codes.encode_bytes, points, origin, scale, coded, codes, offset)
+        encode = partial(coding.encode_bytes, points, origin, scale, coded, codes, offset)
     else:
         frame = origin[None], np.zeros(1), scale
-        encode = partial(cpu_codes.encode_rows, points, *frame, coded, coded.pairs.view(np.int16))
+        encode = partial(coding.encode_rows, points, *frame, coded, coded.pairs.view(np.int16))
     run_ranges(lambda start, stop: encode(np.empty(d), start, stop), n, n * (2 * d + 60))
     return coded
 

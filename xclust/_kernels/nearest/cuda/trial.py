@@ -12,9 +12,9 @@ from xclust._data.segments import Active
 from xclust._kernels.costs.cuda import TRIAL_REPLICATES, binary_kind, same_costs
 from xclust._kernels.costs.portable import row_costs
 from xclust._kernels.dispatch import passes_first_use, require_agreement
-from xclust._kernels.nearest import cuda_bounds
-from xclust._kernels.nearest.cuda import Passes, Plan, TensorCoreSearch
-from xclust._kernels.nearest.portable import ProductSearch
+from xclust._kernels.nearest.cuda import hamerly
+from xclust._kernels.nearest.cuda.search import Passes, Plan, TensorCoreSearch
+from xclust._kernels.nearest.portable.search import ProductSearch
 from xclust._kernels.state import Assignment, Frame
 
 
@@ -66,4 +66,4 @@ def _try_search(block: Block, frame: Frame, centers: torch.Tensor, plan: Plan) -
         twins = centers[:, 1::2]
         twins.copy_(torch.lerp(centers[:, ::2][:, : twins.shape[1]], twins, 2.0**-16))
         if passes.bounds:
-            passes.bounds.passes = cuda_bounds.IDLE_PASSES
+            passes.bounds.passes = hamerly.IDLE_PASSES

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._kernels.costs.cpu import Points, nearer_of, points_from, rough_distance
-from xclust._kernels.nearest.cpu_codes import Coded, codes_from
-from xclust._kernels.nearest.cpu_scores import compete, score_of
+from xclust._kernels.nearest.cpu.coding import Coded, codes_from
+from xclust._kernels.nearest.cpu.scores import compete, score_of
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, add_pair_products, load, repeat, store

@@ -11,7 +11,7 @@ from triton.language import constexpr, tensor
 
 from xclust._data.segments import Active
 from xclust._kernels.costs.cuda import row_tile, two_to
-from xclust._kernels.nearest.cuda_halves import Halves, add_products, distance_above, distance_below
+from xclust._kernels.nearest.cuda.halves import Halves, add_products, distance_above, distance_below
 from xclust._kernels.runtime.launch import Stride, ceil_div, kernel
 from xclust._kernels.state import Assignment
 

@@ -18,7 +18,7 @@ from xclust._backends import (
 )
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.nearest.portable_scores import limit_of
+from xclust._kernels.nearest.portable.scores import limit_of
 
 _UNDERFLOW = 1e-300  # closer distances may have lost their digits to float64's range
 _PRODUCT_ROWS = 256  # a matrix product on fewer rows spends its time packing the centres

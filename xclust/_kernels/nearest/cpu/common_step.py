@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xclust._kernels.costs.cpu import Points, rough_distance
-from xclust._kernels.nearest.cpu_codes import LENGTH
+from xclust._kernels.nearest.cpu.coding import LENGTH
 from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.state import WIDE
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xclust._kernels.nearest.cpu_codes import Coded
-from xclust._kernels.nearest.cpu_scores import compete, score_of
+from xclust._kernels.nearest.cpu.coding import Coded
+from xclust._kernels.nearest.cpu.scores import compete, score_of
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import (

@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._kernels.costs.cpu import Points, fetch_row, nearer_of
-from xclust._kernels.nearest.cpu_codes import Coded, blank_codes, codes_from
-from xclust._kernels.nearest.cpu_grid import USUAL_WIDTH, Grid, new_grid, rank_panel, scale_minima, set_biases
-from xclust._kernels.nearest.cpu_panels import Bounds, pack_panel, segment
+from xclust._kernels.nearest.cpu.coding import Coded, blank_codes, codes_from
+from xclust._kernels.nearest.cpu.elkan import Bounds, pack_panel, segment
+from xclust._kernels.nearest.cpu.narrow_scores import (
+    USUAL_WIDTH,
+    Grid,
+    new_grid,
+    rank_panel,
+    scale_minima,
+    set_biases,
+)
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import lean_kernel, unrolled
 from xclust._kernels.runtime.lanes import LANES, load, store

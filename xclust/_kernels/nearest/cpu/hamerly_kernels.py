@@ -1,4 +1,4 @@
-"""Nearest centres among many, for blocks of 64 rows. Scores and their bounds are those of `cpu_panels`."""
+"""Nearest centres among many, for blocks of 64 rows. Scores and their bounds are those of `elkan`."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xclust._kernels.costs.cpu import Points, nearer_of, rough_distance
-from xclust._kernels.nearest.cpu_codes import Coded
-from xclust._kernels.nearest.cpu_scores import compete, score_of
+from xclust._kernels.nearest.cpu.coding import Coded
+from xclust._kernels.nearest.cpu.scores import compete, score_of
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import lean_kernel, unrolled
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros, load, repeat, store

@@ -14,10 +14,10 @@ from xclust._backends import (
     tile_size,
 )
 from xclust._data.segments import Active
-from xclust._kernels.nearest.portable_doubts import settle
-from xclust._kernels.nearest.portable_ranking import LEAST_GRID, Ranking, Ranks
-from xclust._kernels.nearest.portable_scores import ScreenedRows
-from xclust._kernels.nearest.portable_skips import KeptScores, Standing, changed_among, rows_in_a_tile
+from xclust._kernels.nearest.portable.doubts import settle
+from xclust._kernels.nearest.portable.ranking import LEAST_GRID, Ranking, Ranks
+from xclust._kernels.nearest.portable.scores import ScreenedRows
+from xclust._kernels.nearest.portable.skips import KeptScores, Standing, changed_among, rows_in_a_tile
 from xclust._kernels.state import TINY, Assignment
 
 SCORES_BUDGET = 64 << 20  # bytes: more would keep the scores of larger jobs, and break the bound on scratch

@@ -10,8 +10,8 @@ from triton.language import constexpr, tensor
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.costs.cuda import point_arguments, row_tile, squared_distances, two_to
-from xclust._kernels.nearest import cuda_bounds
-from xclust._kernels.nearest.cuda_halves import (
+from xclust._kernels.nearest.cuda import hamerly
+from xclust._kernels.nearest.cuda.halves import (
     CLIPPED,
     Halves,
     add_products,
@@ -183,7 +183,7 @@ def screen_tile(d: int, k: int, replicates: int, shared_memory: int, batch: bool
     """The screen's constants. With few centres, replicates share a tile and so one reading of the rows."""
     width = padded_width(d)
     packed = 8 if k <= 32 and replicates > 1 and not batch else 1
-    roomy = shared_memory >= cuda_bounds.ROOMY
+    roomy = shared_memory >= hamerly.ROOMY
     # Only GPUs with 200 KB multiply straight from shared memory. On the others the operands take registers
     # too, and 128 packed rows would spill.
     spare_registers = shared_memory >= 200 * 1024
@@ -222,7 +222,7 @@ class Plan(NamedTuple):
         (replicates, k, d), n, batch = centers.shape, block.length, block.segments > 0
         tile = screen_tile(d, k, replicates, device_limits(centers.device)[1], batch)
         # Under 256 centres, reading the rows takes longer than the products.
-        large = replicates * n * padded_width(d) * max(k, 256) >= cuda_bounds.LEAST_WORK
+        large = replicates * n * padded_width(d) * max(k, 256) >= hamerly.LEAST_WORK
         return Plan(tile, recheck_tile(d, k), many_passes and large and tile["PACKED"] == 1 and not batch)
 
 
@@ -242,9 +242,7 @@ class Passes:
         )
         processors, shared_memory = device_limits(centers.device)
         self.recheck_programs, exponent = 8 * processors, search.frame[1]
-        self.bounds = (
-            cuda_bounds.HamerlyBounds(rows, centers, exponent, shared_memory) if plan.bounded else None
-        )
+        self.bounds = hamerly.HamerlyBounds(rows, centers, exponent, shared_memory) if plan.bounded else None
 
 
 class TensorCoreSearch:
