@@ -13,10 +13,10 @@ from sklearn.cluster import KMeans, kmeans_plusplus
 import xclust
 from benchmarks import data
 from benchmarks.timing import DATA, Row, race
-from xclust._kmeans.assigners import Assigner
-from xclust._kmeans.distances import distance_named
-from xclust._kmeans.rows import open_rows
-from xclust._kmeans.seeding import plus_plus_starts
+from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.rows.distances import distance_named
+from xclust._kmeans.rows.rows import open_rows
+from xclust._kmeans.seeding.plus_plus import plus_plus_starts
 
 
 def each_seed(call: Callable[[int], Any], count: int) -> tuple[list[float], list[Any]]:

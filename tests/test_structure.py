@@ -23,8 +23,8 @@ LAYERS = [
     {"_data"},
     {"_kernels"},
     {"_kmeans", "metrics"},
-    {"_sweep"},
-    {"torch", "plot"},
+    {"_analysis"},
+    {"torch", "plot", "_migration"},
     {""},  # the public names
     {"_cli"},
     {"__main__"},

@@ -5,14 +5,16 @@ import sys as _sys
 import typing as _typing
 
 from xclust import metrics
+from xclust._analysis.sweep import sweep_k
 from xclust._backends.dynamo import keep_eager as _keep_eager
 from xclust._kernels.dispatch import show_config, use_kernels
 from xclust._kmeans.batch.fit import kmeans_batch
 from xclust._kmeans.batch.result import KMeansBatch
-from xclust._kmeans.estimator import KMeans
+from xclust._kmeans.estimator.estimator import KMeans
 from xclust._kmeans.fit import kmeans
-from xclust._kmeans.result import KMeansResult, KMeansState
-from xclust._sweep import sweep_k
+from xclust._kmeans.lloyd.snapshot import KMeansState
+from xclust._kmeans.result import KMeansResult
+from xclust._migration import answer_to_old_names as _answer_to_old_names
 from xclust.metrics._evaluate import evaluate
 from xclust.metrics._external.contingency import Contingency, contingency, match_labels
 from xclust.metrics._external.matching import Matching
@@ -36,6 +38,7 @@ __all__ = [
     "sweep_k",
     "use_kernels",
 ]
+_answer_to_old_names()
 _keep_eager(_sys.modules[__name__])
 
 

@@ -12,7 +12,7 @@ import xclust
 from tests.kmeans.support import assert_nearest, mapped, mixture, naive_lloyd, stream_in_blocks
 from xclust._backends import to_host
 from xclust._data import transfer
-from xclust._kmeans import rows
+from xclust._kmeans.rows import rows
 
 
 @pytest.fixture

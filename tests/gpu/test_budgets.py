@@ -11,7 +11,8 @@ import pytest
 import xclust
 from tests.kmeans.support import blobs, mixture, naive_lloyd
 from xclust._backends import backend_of, standard
-from xclust._kmeans import seeding, starts
+from xclust._kmeans import starts
+from xclust._kmeans.seeding import plus_plus as seeding
 
 
 @pytest.fixture

@@ -20,7 +20,11 @@ def kernels(backend, rehearsed):
 
 
 def test_a_kernel_that_writes_what_it_does_not_declare_fails(backend, kernels, monkeypatch):
-    monkeypatch.setattr(kernels("nearest").screen, "writes", ["current", "queues", "limits", "queue_lengths"])
+    monkeypatch.setattr(
+        import_module("xclust._kernels.nearest.cuda.search").screen,
+        "writes",
+        ["current", "queues", "limits", "queue_lengths"],
+    )
     with pytest.raises(AssertionError, match="screen writes to its input previous"):
         xclust.kmeans(backend.asarray(X), 4, init=X[:4], max_iter=1)
 

@@ -8,7 +8,7 @@ import pytest
 
 import xclust
 from tests.kmeans.support import distances, mapped, mixture, stream_in_blocks
-from xclust._kmeans import prepared
+from xclust._kmeans.codebook import prepared
 
 from_centers = xclust.KMeansResult.from_centers
 

@@ -7,9 +7,9 @@ from scipy.optimize import linprog
 
 import xclust
 from tests.kmeans.support import blobs, distances, mapped, mixture, naive_center, stream_in_blocks
-from xclust._kmeans.bounds import assigner
-from xclust._kmeans.bounds.flows import flow
-from xclust._kmeans.bounds.market import Limits, Market, Offers
+from xclust._kmeans.constraints.sizes import assigner
+from xclust._kmeans.constraints.sizes.flows import flow
+from xclust._kmeans.constraints.sizes.market import Limits, Market, Offers
 
 
 def least_cost(costs, least, most, pins=None):

@@ -9,17 +9,18 @@ from tests.kmeans.support import blobs, distances, mixture
 from xclust._backends import as_array, to_host
 from xclust._kernels.seeds.lattice import Round
 from xclust._kernels.seeds.portable import _take_turns
-from xclust._kmeans import seeding
-from xclust._kmeans.assigners import Assigner
-from xclust._kmeans.distances import distance_named
-from xclust._kmeans.rows import open_rows
+from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.rows.distances import distance_named
+from xclust._kmeans.rows.rows import open_rows
+from xclust._kmeans.seeding import plus_plus as seeding
+from xclust._kmeans.seeding.random_rows import random_starts
 
 
 def starts(x, k, replicates, init="k-means++", weights=None, metric="euclidean"):
     shared, in_turn = np.random.default_rng(0).spawn(2)
     with open_rows(as_array(x), distance_named(metric), effort=1, weights=weights) as rows:
         if init == "random":
-            return to_host(seeding.random_starts(rows, k, replicates, in_turn))
+            return to_host(random_starts(rows, k, replicates, in_turn))
         return to_host(seeding.plus_plus_starts(Assigner(rows), k, replicates, in_turn, shared))
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from xclust._analysis.sweep import MOST_KS
 from xclust._cli.readers.base import InputError, Reading
-from xclust._sweep import MOST_KS
 
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 

@@ -15,12 +15,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from xclust import plot
+from xclust._analysis.sweep import Sweep
 from xclust._cli.inputs import Dataset
 from xclust._cli.outputs import plain_cells
 from xclust._cli.readers.base import Features, listing
 from xclust._cli.readers.cells import clean
 from xclust._cli.summary import SCORES, SWEEP_ADVICE, Fit, figure, sweep_table
-from xclust._sweep import Sweep
 from xclust._text import printable
 from xclust.plot._fits import is_picture
 

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, restored, to_host
+from xclust._data.delivery import center_dtype, deliver
 from xclust._data.segments import Active
 from xclust._inputs.checks import check_count, check_matrix, check_room
 from xclust._inputs.columns import by_name, check_same_columns, feature_columns
-from xclust._kmeans.assigners import Assigner
-from xclust._kmeans.delivery import center_dtype, deliver
-from xclust._kmeans.lloyd import lloyd
-from xclust._kmeans.observers import observer
+from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.lloyd.iteration import lloyd
+from xclust._kmeans.lloyd.observers import observer
+from xclust._kmeans.lloyd.snapshot import KMeansState
+from xclust._kmeans.merging.refine import refine_centers
 from xclust._kmeans.options import Options, check_options
-from xclust._kmeans.refine import refine_centers
-from xclust._kmeans.result import KMeansResult, KMeansState
-from xclust._kmeans.rows import Rows, open_rows
-from xclust._kmeans.sample import sample_of
+from xclust._kmeans.result import KMeansResult
+from xclust._kmeans.rows.rows import Rows, open_rows
+from xclust._kmeans.rows.sample import sample_of
 from xclust._kmeans.starts import Streams, choose_starts
 from xclust._kmeans.tree import labelled_by_leaves
 from xclust._shards import Shards

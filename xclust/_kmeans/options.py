@@ -12,10 +12,10 @@ from xclust._backends import Array, guest, namespace, to_float64
 from xclust._inputs.checks import check_choice, check_count, check_dense, check_numbers, first_true
 from xclust._inputs.generators import check_random_state
 from xclust._inputs.sparse import SparseRows
-from xclust._kmeans.constraints import Constraints
-from xclust._kmeans.distances import Distance, distance_named
-from xclust._kmeans.paths import SURE_PASSES, effort_of
-from xclust._kmeans.result import KMeansState
+from xclust._kmeans.constraints.constraints import Constraints
+from xclust._kmeans.lloyd.snapshot import KMeansState
+from xclust._kmeans.rows.distances import Distance, distance_named
+from xclust._kmeans.rows.path import SURE_PASSES, effort_of
 from xclust._shards import Shards
 
 _RUNS_IN_A_REFINEMENT = 8

@@ -1,4 +1,4 @@
-"""What `kmeans` returns, and what its callback sees."""
+"""What `kmeans` returns."""
 
 import os
 from dataclasses import dataclass, field, fields, replace
@@ -11,30 +11,8 @@ from xclust._data.standardized import Standardized
 from xclust._inputs.checks import check_count, check_matrix
 from xclust._inputs.columns import Columns, by_name, feature_columns
 from xclust._kmeans import storage
-from xclust._kmeans.codebook import Codebook, fields_from_centers
-from xclust._kmeans.exemplars import Labelling, exemplars
-
-
-@dataclass(frozen=True, eq=False)
-class KMeansState:
-    """A snapshot of a fit after one iteration. Its arrays are copies, in the library and device of `x`.
-
-    Attributes
-    ----------
-    iteration : int
-        Counted from 1.
-    centers : array of shape (replicates, k, d)
-        Passing them as `init` resumes the fit.
-    inertia : array of shape (replicates,)
-        Of these centres, with the labels that they were computed from.
-    active : bool array of shape (replicates,)
-        The replicates that have not converged.
-    """
-
-    iteration: int
-    centers: Array
-    inertia: Array
-    active: Array
+from xclust._kmeans.codebook.codebook import Codebook, fields_from_centers
+from xclust._kmeans.codebook.exemplars import Labelling, exemplars
 
 
 @dataclass(frozen=True, eq=False, repr=False)

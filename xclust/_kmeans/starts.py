@@ -4,14 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from xclust._backends import Array, move_like, to_float64
+from xclust._backends import Array, move_like
 from xclust._inputs.generators import generator_from
-from xclust._kmeans.assigners import Assigner
-from xclust._kmeans.constraints import check_free_rows
+from xclust._kmeans.constraints.constraints import check_free_rows
+from xclust._kmeans.constraints.pins import anchors_of
+from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.options import Options
-from xclust._kmeans.pins import anchors_of
-from xclust._kmeans.rows import Rows, column_sizes
-from xclust._kmeans.seeding import plus_plus_starts, random_starts
+from xclust._kmeans.seeding.given import given_starts
+from xclust._kmeans.seeding.plus_plus import plus_plus_starts
+from xclust._kmeans.seeding.random_rows import random_starts
 from xclust._kmeans.tree import tree_starts
 from xclust._shards import Shards
 
@@ -73,22 +74,3 @@ def _around_pins(assigner: Assigner, pins: np.ndarray, k: int, options: Options,
         parts.append(_drawn(assigner, len(others), options, streams, anchors if len(clusters) else None))
     order = move_like(np.argsort(np.concatenate([clusters, others])), rows.like)
     return rows.xp.take(rows.xp.concat(parts, axis=1), order, axis=1)
-
-
-def given_starts(rows: Rows, init: Array) -> Array:
-    """The caller's centres as points."""
-    flat = rows.xp.reshape(move_like(to_float64(init), rows.like), (-1, rows.d))
-    with rows.shards.together():
-        if column_sizes(flat, "init").max() > float(np.finfo(np.float32).max) and rows.single:
-            raise ValueError(
-                "init has values beyond the range of float32, which the centres of x have; scale it down"
-            )
-        block = rows.distance.read(flat, "portable", "init")
-    starts = rows.xp.reshape(block.points(slice(0, flat.shape[0])), init.shape)
-    if rows.shards.size > 1:
-        xp, own = rows.xp, starts
-        starts = rows.shards.total(own if rows.shards.rank == 0 else xp.zeros_like(own))
-        with rows.shards.together():  # ranks that each computed init may have rounded differently
-            if xp.max(xp.abs(own - starts)) > 1e-5 * xp.max(xp.abs(starts)):
-                raise ValueError("init differs from that of rank 0; pass the same centres on every rank")
-    return starts

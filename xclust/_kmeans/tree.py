@@ -12,17 +12,17 @@ import numpy as np
 from xclust._backends import Array, chunks, move_like, to_host
 from xclust._data.segments import Active
 from xclust._kernels.counts.portable import total_by_index
-from xclust._kmeans import seeding
-from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.batch.iterate import iterate
 from xclust._kmeans.batch.problems import problems_of
 from xclust._kmeans.batch.starts import random_starts
 from xclust._kmeans.batch.survey import BatchAssigner
-from xclust._kmeans.lloyd import lloyd
-from xclust._kmeans.repair import Repair
-from xclust._kmeans.rows import Rows
-from xclust._kmeans.run import Run
-from xclust._kmeans.sample import sample_of
+from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.lloyd.iteration import lloyd
+from xclust._kmeans.lloyd.repair import Repair
+from xclust._kmeans.lloyd.run import Run
+from xclust._kmeans.rows.rows import Rows
+from xclust._kmeans.rows.sample import sample_of
+from xclust._kmeans.seeding import random_rows
 
 _BRANCH_ITERATIONS, _LEAF_ITERATIONS = 10, 8  # more gain less than one flat iteration does
 _ALIKE = 0.85  # branches within this ratio of rows share a batch: nearer 1 is less padding, and more batches
@@ -59,7 +59,7 @@ def _branches(whole: Assigner, count: int, stream: np.random.Generator) -> Run:
     training, size = whole, _ROWS_PER_CENTER * count
     if 2 * size < whole.rows.counted_rows:  # else the copy would save little
         training = Assigner(sample_of(whole.rows, size, stream, (1, count)))
-    starts = training.rows.rounded(seeding.random_starts(training.rows, count, 1, stream))
+    starts = training.rows.rounded(random_rows.random_starts(training.rows, count, 1, stream))
     run = lloyd(training, starts, _BRANCH_ITERATIONS, 0)
     return run if training is whole else whole.labelled(run.centers)
 

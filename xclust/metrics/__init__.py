@@ -1,8 +1,5 @@
 """Clustering scores, under scikit-learn's names wherever it has them."""
 
-import importlib as _importlib
-import sys as _sys
-
 from xclust.metrics._external.information_scores import (
     adjusted_mutual_info_score,
     completeness_score,
@@ -52,7 +49,3 @@ __all__ = [
     "silhouette_score",
     "v_measure_score",
 ]
-
-# Pickles name a class by its module, and the first release had these beside this file.
-for _moved in ("_tables.cells", "_tables.table", "_external.contingency", "_external.matching"):
-    _sys.modules[f"{__name__}._{_moved.partition('.')[2]}"] = _importlib.import_module(f"{__name__}.{_moved}")

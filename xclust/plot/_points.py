@@ -14,8 +14,9 @@ from scipy.linalg import eigh
 
 from xclust._files import atomic_write
 from xclust._inputs.checks import check_count
-from xclust._kmeans.codebook import Codebook
-from xclust._kmeans.result import KMeansResult, KMeansState
+from xclust._kmeans.codebook.codebook import Codebook
+from xclust._kmeans.lloyd.snapshot import KMeansState
+from xclust._kmeans.result import KMeansResult
 from xclust.plot._canvas import (
     axes,
     host_floats,

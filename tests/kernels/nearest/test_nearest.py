@@ -7,9 +7,9 @@ import xclust
 from tests.kmeans.support import assert_nearest, distances, mixture, naive_lloyd
 from xclust._backends import as_array, move_like, to_host
 from xclust._data.segments import Active
-from xclust._kmeans.assigners import Assigner
-from xclust._kmeans.distances import distance_named
-from xclust._kmeans.rows import open_rows
+from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.rows.distances import distance_named
+from xclust._kmeans.rows.rows import open_rows
 
 
 def model(centers):
@@ -76,8 +76,8 @@ def test_caches_follow_centres_that_creep_jump_and_rest(backend, d, k, monkeypat
 def test_both_portable_methods_agree_with_a_naive_loop(backend, tiny, metric, monkeypatch):
     if backend.kernels != "portable":
         pytest.skip("the fused paths have one method")
-    for module in ("nearest", "update"):
-        monkeypatch.setattr(f"xclust._kernels.{module}.portable.TINY", tiny)
+    for module in ("nearest.portable.search", "update.portable"):
+        monkeypatch.setattr(f"xclust._kernels.{module}.TINY", tiny)
     x, weights = mixture(150, 12, 4, spread=0.7), np.random.default_rng(1).integers(4, size=150)
     x = np.float32(x > 0) if metric == "hamming" else x
     result = xclust.kmeans(backend.asarray(x), 4, init=x[:4], metric=metric, tol=0, sample_weight=weights)

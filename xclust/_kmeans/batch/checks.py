@@ -6,7 +6,7 @@ import numpy as np
 
 from xclust._backends import Array, guest, namespace, to_float64, to_host
 from xclust._inputs.checks import check_choice, check_numbers
-from xclust._kmeans.distances import Distance, distance_named
+from xclust._kmeans.rows.distances import Distance, distance_named
 
 _MOST_ROWS = 1 << 30  # in all problems: GPU kernels count them in int32
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xclust._backends import Array, move_like, restored, to_host
+from xclust._data.delivery import center_dtype, deliver
 from xclust._inputs.checks import check_count, check_numbers, check_room
 from xclust._inputs.columns import columns_of
 from xclust._inputs.generators import check_random_state, generator_from
@@ -17,10 +18,9 @@ from xclust._kmeans.batch.problems import Problems, open_problems
 from xclust._kmeans.batch.result import KMeansBatch, each_by_name, public_labels
 from xclust._kmeans.batch.starts import plus_plus_starts, random_starts
 from xclust._kmeans.batch.survey import BatchAssigner
-from xclust._kmeans.delivery import center_dtype, deliver
 from xclust._kmeans.options import check_tol
-from xclust._kmeans.paths import Work, effort_of
-from xclust._kmeans.starts import given_starts
+from xclust._kmeans.rows.path import Work, effort_of
+from xclust._kmeans.seeding.given import given_starts
 
 
 def kmeans_batch(

@@ -5,8 +5,8 @@ import numpy as np
 from xclust._backends import Array, pick, put
 from xclust._data.segments import Active
 from xclust._kmeans.batch.survey import BatchAssigner
-from xclust._kmeans.lloyd import lloyd
-from xclust._kmeans.run import Run
+from xclust._kmeans.lloyd.iteration import lloyd
+from xclust._kmeans.lloyd.run import Run
 
 
 def iterate(assigner: BatchAssigner, starts: Array, max_iter: int, tol: float) -> Run:

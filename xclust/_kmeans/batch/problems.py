@@ -19,9 +19,9 @@ from xclust._inputs.checks import FLUSHING_MATTERS, RowName, check_not_flushed
 from xclust._kernels.costs import costs_on
 from xclust._kernels.dispatch import Path
 from xclust._kernels.state import Rule, search_job
-from xclust._kmeans.distances import Distance
-from xclust._kmeans.paths import Work, kernel_names, on_path
-from xclust._kmeans.rows import LARGEST, Rows, column_sizes
+from xclust._kmeans.rows.distances import Distance
+from xclust._kmeans.rows.path import Work, kernel_names, on_path
+from xclust._kmeans.rows.rows import LARGEST, Rows, column_sizes
 from xclust._shards import Shards
 
 _TOP = 60  # points come just below 2**this, where float32 centres have room for far smaller entries too

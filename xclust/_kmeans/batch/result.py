@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from xclust._backends import Array, as_array, move_like, restored, to_float64
+from xclust._data.delivery import deliver
 from xclust._inputs.checks import check_numbers
 from xclust._inputs.columns import Columns, by_name
 from xclust._kmeans.batch.checks import check_batch
 from xclust._kmeans.batch.problems import Problems, open_problems
 from xclust._kmeans.batch.survey import BatchAssigner
-from xclust._kmeans.delivery import deliver
-from xclust._kmeans.distances import distance_named
-from xclust._kmeans.paths import Work, effort_of
+from xclust._kmeans.rows.distances import distance_named
+from xclust._kmeans.rows.path import Work, effort_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

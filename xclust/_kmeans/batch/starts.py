@@ -17,9 +17,9 @@ from xclust._backends import (
 from xclust._kernels.seeds import seeds_on
 from xclust._kernels.seeds.lattice import Lattice, fitting
 from xclust._kernels.seeds.portable import choose_among
-from xclust._kmeans import seeding
 from xclust._kmeans.batch.problems import Problems
 from xclust._kmeans.batch.survey import BatchAssigner, BatchSurvey
+from xclust._kmeans.seeding import plus_plus
 
 
 def random_starts(rows: Problems, k: int, stream: np.random.Generator) -> Array:
@@ -36,21 +36,23 @@ def random_starts(rows: Problems, k: int, stream: np.random.Generator) -> Array:
 
 def plus_plus_starts(assigner: BatchAssigner, k: int, stream: np.random.Generator) -> Array:
     """As `seeding.plus_plus_starts`."""
-    rows, survey, size = assigner.rows, assigner.survey, seeding.sample_size(k)
+    rows, survey, size = assigner.rows, assigner.survey, plus_plus.sample_size(k)
     choosing, sampling, mending = stream.spawn(3)
-    uniforms, radii = choosing.random((rows.count, k, seeding.trials_for(k))), to_host(survey.radii)
+    uniforms, radii = choosing.random((rows.count, k, plus_plus.trials_for(k))), to_host(survey.radii)
     weights = rows.shares.copy()
     weights[~weights.any(axis=1), 0] = 1.0
     if rows.stride <= 2 * size:
         return _points(rows, _seed(survey, rows.all.host, radii, weights, rows.stride, uniforms))
     sampled = weights.copy()
     for problem in np.flatnonzero(np.count_nonzero(weights, axis=1) > size).tolist():
-        sampled[problem] = seeding.first_sample(rows.shards, weights[problem], radii[problem], size, sampling)
+        sampled[problem] = plus_plus.first_sample(
+            rows.shards, weights[problem], radii[problem], size, sampling
+        )
     chosen = _seed(survey, rows.all.host, radii, sampled, size, uniforms)
     costs, again = to_host(assigner.labelled(_points(rows, chosen)).costs(rows.all)), []
     for problem in range(rows.count):
         job = weights[problem], costs[problem], sampled[problem], k
-        if (more := seeding.overlooked_sample(rows.shards, *job, mending)) is not None:
+        if (more := plus_plus.overlooked_sample(rows.shards, *job, mending)) is not None:
             sampled[problem] += more
             again.append(problem)
     if again:
@@ -73,21 +75,21 @@ def _seed(
     uniforms: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     """The chosen rows of some `problems`, none of which has more than `size` of positive weight."""
-    rows, rounds, found = survey.rows, seeding.rounds_for(*uniforms.shape[1:]), []
+    rows, rounds, found = survey.rows, plus_plus.rounds_for(*uniforms.shape[1:]), []
     step = min(fitting(rounds, size, rows.like), max(1, 4 * tile_size(rows.like) // (size * rows.d)))
     for own in (problems[group] for group in chunks(len(problems), step)):
         kept = np.argsort(weights[own] == 0, axis=1, kind="stable")[:, :size]
         shares = weights[own[:, None], kept]
         shares /= shares.sum(axis=1, keepdims=True)
         kept = np.where(shares > 0, kept, kept[:, :1])  # the rest may lie beyond the lattice
-        scales = np.array([seeding.lattice_scale(rows.d, r) for r in radii[own[:, None], kept].max(axis=1)])
-        lattice = Lattice(_offsets(survey, own, kept, scales, rows.xp.int16), seeding.whole_weights(shares))
+        scales = np.array([plus_plus.lattice_scale(rows.d, r) for r in radii[own[:, None], kept].max(axis=1)])
+        lattice = Lattice(_offsets(survey, own, kept, scales, rows.xp.int16), plus_plus.whole_weights(shares))
         chosen, costs = seeds_on(rows.path).choose(lattice, uniforms[own], rounds)
         del lattice
-        if len(coarse := np.flatnonzero(~seeding.is_fine(rows.d, shares, costs))):
+        if len(coarse := np.flatnonzero(~plus_plus.is_fine(rows.d, shares, costs))):
             scales = np.full(len(coarse), 1 / rows.largest)
             points = _offsets(survey, own[coarse], kept[coarse], scales, rows.xp.float64)
-            exact = seeding.euclidean_sample(to_host(points) if on_host(points) else points, shares[coarse])
+            exact = plus_plus.euclidean_sample(to_host(points) if on_host(points) else points, shares[coarse])
             chosen[coarse] = choose_among(exact, uniforms[own[coarse]], rounds)[0]
         found.append(np.take_along_axis(kept, chosen, axis=1))
     return np.concatenate(found)

@@ -8,9 +8,9 @@ import numpy as np
 from xclust._backends import Array, small_tile_size, to_host
 from xclust._kernels.costs import costs_on
 from xclust._kernels.state import Assignment, Precision, Rule
-from xclust._kmeans.assigners import Assigner
 from xclust._kmeans.batch.problems import Problems
-from xclust._kmeans.survey import Survey
+from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.rows.survey import Survey
 
 
 class BatchSurvey(Survey):

@@ -1,0 +1,1 @@
+"""What fits and scores together."""

@@ -1,0 +1,1 @@
+"""Fixed centres, and what can be asked of them."""

@@ -1,0 +1,1 @@
+"""`KMeans`, scikit-learn's conventions, and `partial_fit`."""

@@ -1,0 +1,42 @@
+"""Lloyd's iteration ("Least squares quantization in PCM", 1982), for all replicates at once."""
+
+from xclust._backends import Array
+from xclust._data.block import Block
+from xclust._kernels.update import Update, new_update
+from xclust._kernels.update.medians import Medians
+from xclust._kernels.update.portable import FloatSums
+from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.lloyd.progress import Observer, Progress
+from xclust._kmeans.lloyd.run import Run
+from xclust._kmeans.lloyd.stopping import Stopping
+from xclust._kmeans.rows.survey import Survey
+
+
+def lloyd(
+    assigner: Assigner, starts: Array, max_iter: int, tol: float, observe: Observer | None = None
+) -> Run:
+    """Iterate from `starts`, which become the centres. `observe` gets the replicates that just moved."""
+    rows, replicates = assigner.rows, starts.shape[0]
+    run = Run(rows, starts, assigner.blank(replicates, many_passes=max_iter > 2))
+    update = update_for(assigner.survey, starts)
+    stopping = Stopping(assigner.survey, replicates, tol)
+    progress = Progress(run, max_iter, stopping, observe, assigner.provisional)
+    while active := progress.next_active():
+        assigner.assign(run.centers, active, run.labels, update)
+        progress.add(update.recenter(run.centers, active, rows.shards.total))
+    if stale := progress.stale():
+        assigner.assign(run.centers, stale, run.labels, last=True)
+    return run
+
+
+def update_for(survey: Survey, centers: Array) -> Update:
+    """What computes (replicates, k, d) `centers` from the labels of the surveyed rows."""
+    rows, job = survey.rows, (centers, survey.precision, survey.rows.distance.rule)
+    if not rows.distance.has_sums:
+        return Medians(*job)
+    # A rank may have no rows to try its kernels on.
+    update = new_update(
+        rows.path, lambda: rows.blocks.head() or Block(rows.xp.zeros_like(centers[0, ...])), *job
+    )
+    # Ranks add up their sums, so if one has had to leave its kernels, all must.
+    return update if len(set(rows.shards.gather(type(update).__name__))) == 1 else FloatSums(*job)

@@ -1,0 +1,27 @@
+"""What a fit's callback sees."""
+
+from dataclasses import dataclass
+
+from xclust._backends import Array
+
+
+@dataclass(frozen=True, eq=False)
+class KMeansState:
+    """A snapshot of a fit after one iteration. Its arrays are copies, in the library and device of `x`.
+
+    Attributes
+    ----------
+    iteration : int
+        Counted from 1.
+    centers : array of shape (replicates, k, d)
+        Passing them as `init` resumes the fit.
+    inertia : array of shape (replicates,)
+        Of these centres, with the labels that they were computed from.
+    active : bool array of shape (replicates,)
+        The replicates that have not converged.
+    """
+
+    iteration: int
+    centers: Array
+    inertia: Array
+    active: Array

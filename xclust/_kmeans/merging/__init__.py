@@ -1,0 +1,1 @@
+"""Lowering the inertia by moves that Lloyd's iteration cannot make."""

@@ -1,0 +1,1 @@
+"""Starting centres that are given, or drawn from the rows."""
