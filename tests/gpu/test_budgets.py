@@ -129,7 +129,7 @@ def test_running_ahead_changes_no_result(backend, fused, max_iter):
 def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launches):
     """The sizes of G1, G3 and G4, but for the columns. Kernels that only choose rows are counted, not run."""
     launch = import_module("xclust._kernels.runtime.launch")
-    call, outputs = launch.Kernel.__call__, defaultdict(str, screen="current", take_and_draw="chosen")
+    call, outputs = launch.GpuKernel.__call__, defaultdict(str, screen="current", take_and_draw="chosen")
 
     def count_only(kernel, grid, *arguments, **constants):
         if kernel.name == "fill_costs":
@@ -140,7 +140,7 @@ def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launc
         return None
 
     plain = import_module("tests.rehearsal.torch_cuda").plain
-    monkeypatch.setattr(launch.Kernel, "__call__", count_only)
+    monkeypatch.setattr(launch.GpuKernel, "__call__", count_only)
     monkeypatch.setattr(
         "xclust._kernels.dispatch._passed", type("All", (), {"__contains__": lambda *_: True})()
     )

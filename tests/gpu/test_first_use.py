@@ -48,14 +48,14 @@ def launch(backend, gpu, monkeypatch):
 @pytest.fixture
 def spoil(launch, monkeypatch):
     def make_wrong(name):
-        (output, damage), call = FAULTS[name], launch.Kernel.__call__
+        (output, damage), call = FAULTS[name], launch.GpuKernel.__call__
 
         def wrongly(kernel, grid, *arguments, **constants):
             call(kernel, grid, *arguments, **constants)
             if kernel.name == name:
                 damage(arguments[kernel.function.arg_names.index(output)])
 
-        monkeypatch.setattr(launch.Kernel, "__call__", wrongly)
+        monkeypatch.setattr(launch.GpuKernel, "__call__", wrongly)
 
     return make_wrong
 

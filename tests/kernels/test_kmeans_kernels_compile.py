@@ -30,7 +30,7 @@ def launches(monkeypatch, n, d, k, replicates, dtype=torch.float32, plain=True, 
     def record(kernel, grid, *arguments, **constants):
         seen.append((kernel, launch.describe(arguments)[0], constants))
 
-    monkeypatch.setattr(launch.Kernel, "__call__", record)
+    monkeypatch.setattr(launch.GpuKernel, "__call__", record)
     monkeypatch.setattr(search, "device_limits", lambda device: (100, SHARED_MEMORY[capability]))
     monkeypatch.setattr(torch.cuda, "Event", Mock)
     monkeypatch.setattr(bounds, "IDLE_PASSES", 0)

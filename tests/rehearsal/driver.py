@@ -70,7 +70,7 @@ class _Driver:
 
 def install():
     driver = _Driver()
-    load, call = CompiledKernel._init_handles, launch.Kernel.__call__
+    load, call = CompiledKernel._init_handles, launch.GpuKernel.__call__
 
     def load_and_parse(binary):
         if binary.module is None:
@@ -83,4 +83,4 @@ def install():
             driver.extents = [end for t in tensors for end in (t.data_ptr(), t.data_ptr() + t.nbytes)]
             call(kernel, grid, *arguments, **constants)
 
-    CompiledKernel._init_handles, launch.Kernel.__call__ = load_and_parse, call_within_its_tensors
+    CompiledKernel._init_handles, launch.GpuKernel.__call__ = load_and_parse, call_within_its_tensors

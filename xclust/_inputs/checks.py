@@ -11,7 +11,7 @@ from xclust._backends import Array, backend_of, is_sparse, namespace, on_host, t
 from xclust._inputs.columns import by_name, columns_of
 from xclust._inputs.frames import as_numbers, has_masked, holds_vectors
 from xclust._inputs.lazy import LazyMatrix, in_memory, place_of
-from xclust._inputs.parts import Parts, Stored, is_read_by_slices, is_stored
+from xclust._inputs.parts import Parts, StoredMatrix, is_read_by_slices, is_stored
 from xclust._inputs.sparse import SparseRows, canonical, dense_like
 from xclust._memory import memory_bytes
 
@@ -51,7 +51,7 @@ def check_matrix(value: Any, name: str = "x", *, allow_no_rows: bool = False) ->
     elif is_sparse(value):
         array = _check_sparse(value, name)
     elif is_stored(value):
-        array = Stored(value, partial(check_numbers, name=name), [])
+        array = StoredMatrix(value, partial(check_numbers, name=name), [])
     else:
         array = check_numbers(value, name)
     shape = tuple(array.shape)
@@ -100,7 +100,7 @@ def check_parts(values: Sequence[Any], names: Sequence[str], name: str = "x") ->
         if is_sparse(value):
             part: Array = _check_sparse(value, f"{own} of {name}")
         elif is_read_by_slices(value):
-            part = Stored(value, accept, kept)
+            part = StoredMatrix(value, accept, kept)
         else:
             part = accept(by_name(value, columns, f"{own} of {name}", owner))
         if part.ndim != 2 and tuple(part.shape) != (0,):

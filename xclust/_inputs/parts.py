@@ -28,7 +28,7 @@ def is_read_by_slices(value: Any) -> bool:
     )
 
 
-class Stored(LazyMatrix):
+class StoredMatrix(LazyMatrix):
     """A matrix that gives ranges of its rows. `accept` checks one, and makes it an array.
 
     Any read may unpack whole chunks, so short ones are served from a window that is read at once. `kept` has

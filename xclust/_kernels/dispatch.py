@@ -18,19 +18,19 @@ from xclust._kernels.runtime.bill import COMPILING, USUAL_KERNELS, Bill, family,
 from xclust._kernels.runtime.cache import folder, is_compiled, mark_compiled
 from xclust._threads import uninterrupted, within
 
-Path = Literal["portable", "numba", "triton", "sparse", "sparse numba"]
+KernelPath = Literal["portable", "numba", "triton", "sparse", "sparse numba"]
 
 # The primitives of k-means have two more implementations, for a block of sparse rows.
-SPARSE_PATHS: dict[Path, Path] = {"portable": "sparse", "numba": "sparse numba"}
+SPARSE_PATHS: dict[KernelPath, KernelPath] = {"portable": "sparse", "numba": "sparse numba"}
 
 _MODULES = {"portable": "portable", "numba": "cpu", "triton": "cuda"}
 _MODULES |= {"sparse": "sparse", "sparse numba": "cpu_sparse"}
 _MODES = ("auto", "portable", "fused")
 _mode: ContextVar[str | None] = ContextVar("xclust_kernels", default=None)
-_taken: ContextVar[list[Path] | None] = ContextVar("xclust_paths_taken", default=None)
+_taken: ContextVar[list[KernelPath] | None] = ContextVar("xclust_paths_taken", default=None)
 _bill: ContextVar[Bill | None] = ContextVar("xclust_bill", default=None)
 _passed: set[Hashable] = set()
-_failures: dict[Path, str] = {}
+_failures: dict[KernelPath, str] = {}
 
 
 class KernelError(RuntimeError):
@@ -66,7 +66,7 @@ def _current_mode() -> str:
 
 
 @contextmanager
-def chosen_path(array: Array, bill: Bill) -> Iterator[Path]:
+def chosen_path(array: Array, bill: Bill) -> Iterator[KernelPath]:
     """The path for the job on `array` that runs in the block. On a CPU, its `bill` decides and counts."""
     path, waits = _choose(array, bill)
     if (taken := _taken.get()) is not None:
@@ -80,7 +80,7 @@ def chosen_path(array: Array, bill: Bill) -> Iterator[Path]:
             bill.settle()
 
 
-def _choose(array: Array, bill: Bill) -> tuple[Path, bool]:
+def _choose(array: Array, bill: Bill) -> tuple[KernelPath, bool]:
     """The path, and whether it is the portable one only because the kernels are not yet worth the wait."""
     if (mode := _current_mode()) == "portable":
         return "portable", False
@@ -140,7 +140,7 @@ def _say_on_a_terminal(line: str) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def _give_up(path: Path, cause: str, error: Exception) -> None:
+def _give_up(path: KernelPath, cause: str, error: Exception) -> None:
     """Leave a fused path for the rest of this process, with one warning; or raise, if it was asked for."""
     if _current_mode() == "fused":
         raise RuntimeError(f"fused kernels were asked for, but {cause}") from error
@@ -150,9 +150,9 @@ def _give_up(path: Path, cause: str, error: Exception) -> None:
 
 
 @contextmanager
-def paths_taken() -> Iterator[list[Path]]:
+def paths_taken() -> Iterator[list[KernelPath]]:
     """Collect the path of each job in the block, in order."""
-    taken: list[Path] = []
+    taken: list[KernelPath] = []
     token = _taken.set(taken)
     try:
         yield taken
@@ -160,7 +160,7 @@ def paths_taken() -> Iterator[list[Path]]:
         _taken.reset(token)
 
 
-def fused_path(array: Array) -> tuple[Path, str | None]:
+def fused_path(array: Array) -> tuple[KernelPath, str | None]:
     """The fused path for arrays like this one, and what stands in its way."""
     backend = backend_of(array)
     if (path := backend.fused_path(array)) == "triton":
@@ -242,7 +242,7 @@ def _say_that_triton_compiles() -> None:
 
 
 @contextmanager
-def workspace(array: Array, path: Path) -> Iterator[Array]:
+def workspace(array: Array, path: KernelPath) -> Iterator[Array]:
     """Compute on `path` with `array` as the library of that path sees it: NumPy for numba, torch for Triton.
 
     Memory is shared. Pass results through `hand_back` before leaving the block.
@@ -275,6 +275,6 @@ def show_config() -> None:
         print(f"{place:<17}" + (f"portable; no fused kernels: {obstacle}" if obstacle else f"fused ({path})"))
 
 
-def implementation(primitive: str, path: Path) -> Any:
+def implementation(primitive: str, path: KernelPath) -> Any:
     """The module of the package `primitive` for `path`. Only now is its compiler imported."""
     return importlib.import_module(f"{primitive}.{_MODULES[path]}")

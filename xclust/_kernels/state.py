@@ -42,7 +42,7 @@ class Precision(NamedTuple):
     smallest: float  # the least weighted magnitude that still needs all its digits
     whole_limbs: bool = False  # the step then follows from the number of limbs alone
 
-    def grid(self, room: int = 53) -> "Grid":
+    def grid(self, room: int = 53) -> "SumGrid":
         """The form of sums that are kept in integers of `room` bits.
 
         Every term is first rounded to one step, which does not depend on `room`. Sums are then exact: they
@@ -54,10 +54,10 @@ class Precision(NamedTuple):
         needed = -(-needed // usual) * usual if self.whole_limbs else needed
         total = min(max(needed, usual), _WIDEST_RANGE)
         limbs = -(-total // bits)
-        return Grid(limbs, bits, total - (limbs - 1) * bits - top, top)
+        return SumGrid(limbs, bits, total - (limbs - 1) * bits - top, top)
 
 
-class Grid(NamedTuple):
+class SumGrid(NamedTuple):
     """A term is `limbs` whole numbers. The first is it times 2**exponent; each next, the rest times 2**bits.
 
     A weight is first multiplied by 2**top, which brings it to the size of the points.

@@ -21,7 +21,7 @@ from xclust._kmeans.options import Options, check_options
 from xclust._kmeans.result import KMeansResult
 from xclust._kmeans.rows.rows import Rows, open_rows
 from xclust._kmeans.rows.sample import sample_of
-from xclust._kmeans.starts import Streams, choose_starts
+from xclust._kmeans.starts import RandomStreams, choose_starts
 from xclust._kmeans.tree import labelled_by_leaves
 from xclust._shards import Shards
 
@@ -161,7 +161,7 @@ def fit_each(
         rows.pins = options.constraints.pins_in_force(shards)
         whole = training = Assigner(rows)
         if options.train_size is not None and options.train_size < rows.counted_rows:
-            (stream,) = Streams(shards, options).shared.spawn(1)
+            (stream,) = RandomStreams(shards, options).shared.spawn(1)
             training = Assigner(sample_of(rows, options.train_size, stream, centers))
         results = [_fit(training, whole, x, k, options) for k in ks]
     for result, empty in results:
@@ -188,14 +188,14 @@ def _check_room(x: Array, options: Options, k: int, device: Any) -> None:
 
 def _constrained_extras(rows: Rows, costs: Array, options: Options) -> dict[str, Any] | None:
     """Where labels need not be the nearest centres, `exemplars` must know this rank's rows again."""
-    if rows.pins is None and not options.constraints.bounds:
+    if rows.pins is None and not options.constraints.size_limits:
         return None
     return {"unweighted_inertia": float(to_host(costs).sum()) * rows.distance.unit(rows.d)}
 
 
 def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options) -> tuple[KMeansResult, int]:
     """The result for the rows of `whole`, and how many of its clusters are empty."""
-    rows, streams = training.rows, Streams(training.rows.shards, options)
+    rows, streams = training.rows, RandomStreams(training.rows.shards, options)
     starts = choose_starts(training, k, options, streams)
     assigner = options.constraints.on(training, k)
     with observer(rows, x, options) as observe:

@@ -81,11 +81,11 @@ class Options:
         self._check_constraints(ks, shards)
 
     def _check_constraints(self, ks: list[int], shards: Shards) -> None:
-        bounds, pinned = self.constraints.bounds, self.constraints.pins is not None
+        limits, pinned = self.constraints.size_limits, self.constraints.pins is not None
         clashes = {
-            (bounds, "process_group"): bounds and shards.size > 1,
-            (bounds, "sample_weight"): bounds and self.weights is not None,
-            (bounds or "pinned", "refine=True"): (bounds or pinned) and self.refine,
+            (limits, "process_group"): limits and shards.size > 1,
+            (limits, "sample_weight"): limits and self.weights is not None,
+            (limits or "pinned", "refine=True"): (limits or pinned) and self.refine,
             ("pinned", "init='tree'"): pinned and isinstance(self.init, str) and self.init == "tree",
         }
         for (own, other), clash in clashes.items():

@@ -17,7 +17,7 @@ from xclust._kmeans.tree import tree_starts
 from xclust._shards import Shards
 
 
-class Streams:
+class RandomStreams:
     """A fit's random numbers, all from rank 0's seed. The caller's generator is drawn from on first use."""
 
     def __init__(self, shards: Shards, options: Options) -> None:
@@ -39,7 +39,7 @@ class Streams:
         return self._both[1]
 
 
-def choose_starts(assigner: Assigner, k: int, options: Options, streams: Streams) -> Array:
+def choose_starts(assigner: Assigner, k: int, options: Options, streams: RandomStreams) -> Array:
     """(replicates, k, d) centres, with the precision of the result."""
     rows = assigner.rows
     if not isinstance(options.init, str):
@@ -59,13 +59,17 @@ def choose_starts(assigner: Assigner, k: int, options: Options, streams: Streams
     return starts
 
 
-def _drawn(assigner: Assigner, k: int, options: Options, streams: Streams, anchors: Array = None) -> Array:
+def _drawn(
+    assigner: Assigner, k: int, options: Options, streams: RandomStreams, anchors: Array = None
+) -> Array:
     if options.init == "random":
         return random_starts(assigner.rows, k, options.replicates, streams.in_turn)
     return plus_plus_starts(assigner, k, options.replicates, streams.in_turn, streams.shared, anchors)
 
 
-def _around_pins(assigner: Assigner, pins: np.ndarray, k: int, options: Options, streams: Streams) -> Array:
+def _around_pins(
+    assigner: Assigner, pins: np.ndarray, k: int, options: Options, streams: RandomStreams
+) -> Array:
     """A cluster with pinned rows starts at their centre, and the others at free rows."""
     rows, (clusters, anchors) = assigner.rows, anchors_of(assigner.survey, pins, k)
     parts = [rows.xp.broadcast_to(anchors, (options.replicates, *anchors.shape))]

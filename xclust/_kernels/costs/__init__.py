@@ -8,9 +8,9 @@ centre.
 
 from typing import Any
 
-from xclust._kernels.dispatch import Path, implementation
+from xclust._kernels.dispatch import KernelPath, implementation
 
 
-def costs_on(path: Path) -> Any:
+def costs_on(path: KernelPath) -> Any:
     """The module with `adapt` and `row_costs` for squared Euclidean distance."""
     return implementation(__name__, path)

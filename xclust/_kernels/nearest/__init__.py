@@ -1,14 +1,14 @@
 """Each row's nearest centre: a coarse product screens, and float64 settles the rows in doubt."""
 
 from xclust._data.block import Block
-from xclust._kernels.dispatch import Path, open_bill
+from xclust._kernels.dispatch import KernelPath, open_bill
 from xclust._kernels.nearest.contract import Nearest as Nearest
 from xclust._kernels.nearest.portable.search import ProductSearch
 from xclust._kernels.nearest.takeover import Takeover
 from xclust._kernels.state import Frame
 
 
-def new_search(path: Path, block: Block, frame: Frame) -> Nearest:
+def new_search(path: KernelPath, block: Block, frame: Frame) -> Nearest:
     """The search by squared Euclidean distance."""
     if path == "sparse":
         from xclust._kernels.nearest import sparse

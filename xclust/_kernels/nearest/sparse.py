@@ -18,7 +18,7 @@ _UNDERFLOW = 1e-300
 _PAIRS_AT_ONCE = 1 << 21  # to settle: with fewer, each centre's tree of squares is built more often
 
 
-class Ranking(NamedTuple):
+class SparseRanks(NamedTuple):
     """By the score `base - x·c`, where a centre's base is a little less than |c|²/2."""
 
     labels: np.ndarray  # int32
@@ -57,12 +57,12 @@ class Search:
                 found[position, rows] = self._settle(own, ranking, rows, limit[rows])
         labels.store(active, found)
 
-    def rank(self, centers: np.ndarray, replicates: np.ndarray) -> Iterator[Ranking]:
+    def rank(self, centers: np.ndarray, replicates: np.ndarray) -> Iterator[SparseRanks]:
         n, k = self.matrix.shape[0], centers.shape[1]
         for replicate in replicates:
             table = np.subtract(self.origin[:, None], centers[replicate].T, order="C")
             bases = squared_lengths(table.T) * (0.5 - self.roundoff)
-            ranking = Ranking(np.empty(n, np.int32), np.empty(n), np.empty(n), bases)
+            ranking = SparseRanks(np.empty(n, np.int32), np.empty(n), np.empty(n), bases)
             for tile in tiles(n, max(k, self.matrix.nnz // n), table):
                 scores = self._points(tile) @ table + bases
                 winners = np.arange(len(scores)), scores.argmin(axis=1)
@@ -74,7 +74,7 @@ class Search:
                 ranking.second[tile] = scores.min(axis=1)
             yield ranking
 
-    def _settle(self, centers: np.ndarray, ranking: Ranking, rows: np.ndarray, limit: np.ndarray) -> Any:
+    def _settle(self, centers: np.ndarray, ranking: SparseRanks, rows: np.ndarray, limit: np.ndarray) -> Any:
         """Of the centres that score within a row's `limit`, the one with the least exact cost."""
         points = self._points(rows)
         used = np.flatnonzero(np.bincount(points.indices, minlength=points.shape[1]))

@@ -62,17 +62,17 @@ def _total(values: Any) -> Any:
 
 
 @kernel
-def _finish_cluster(cluster: int, row: int, codes: Any, bounds: Any, state: Any) -> None:
+def _finish_cluster(cluster: int, row: int, codes: Any, edges: Any, state: Any) -> None:
     if codes[row] == cluster:
         state[1, row] = state[0, row]
     else:
-        state[2, row] = min(state[2, row], state[0, row] / (bounds[cluster + 1] - bounds[cluster]))
+        state[2, row] = min(state[2, row], state[0, row] / (edges[cluster + 1] - edges[cluster]))
     state[0, row] = 0
 
 
 @kernel
 def _absorb_down(
-    tile: Any, top: int, left: int, height: int, width: int, codes: Any, bounds: Any, state: Any
+    tile: Any, top: int, left: int, height: int, width: int, codes: Any, edges: Any, state: Any
 ) -> None:
     """Add the tile's columns to the running totals of their rows of the data."""
     running = state[0, left : left + width]
@@ -80,27 +80,27 @@ def _absorb_down(
         for column in range(width):
             running[column] += tile[row, column]
         cluster = codes[top + row]
-        if bounds[cluster + 1] == top + row + 1:
+        if edges[cluster + 1] == top + row + 1:
             for column in range(width):
-                _finish_cluster(cluster, left + column, codes, bounds, state)
+                _finish_cluster(cluster, left + column, codes, edges, state)
 
 
 @kernel
 def _absorb_across(
-    tile: Any, top: int, left: int, height: int, width: int, codes: Any, bounds: Any, state: Any
+    tile: Any, top: int, left: int, height: int, width: int, codes: Any, edges: Any, state: Any
 ) -> None:
     """As `_absorb_down`, for the tile's rows."""
     for cluster in range(codes[left], codes[left + width - 1] + 1):
-        start, stop = max(bounds[cluster] - left, 0), bounds[cluster + 1] - left
+        start, stop = max(edges[cluster] - left, 0), edges[cluster + 1] - left
         for row in range(height):
             state[0, top + row] += _total(tile[row, start : min(stop, width)])
             if stop <= width:
-                _finish_cluster(cluster, top + row, codes, bounds, state)
+                _finish_cluster(cluster, top + row, codes, edges, state)
 
 
 @kernel
 def _keep_extremes(
-    tile: Any, top: int, left: int, height: int, width: int, codes: Any, bounds: Any, extremes: Any
+    tile: Any, top: int, left: int, height: int, width: int, codes: Any, edges: Any, extremes: Any
 ) -> None:
     """For each row, its least distance to a later cluster and its greatest within its own.
 
@@ -109,7 +109,7 @@ def _keep_extremes(
     bits = tile.view(extremes.dtype)
     for row in range(height):
         cluster = codes[top + row]
-        start, stop = max(bounds[cluster] - left, 0), min(max(bounds[cluster + 1] - left, 0), width)
+        start, stop = max(edges[cluster] - left, 0), min(max(edges[cluster + 1] - left, 0), width)
         least, greatest = extremes[0, top + row], extremes[1, top + row]
         apart, together = bits[row, stop:width], bits[row, start:stop]
         for index in range(len(apart)):
@@ -127,7 +127,7 @@ def _visit_tiles(
     first: int,
     stop: int,
     codes: Any,
-    bounds: Any,
+    edges: Any,
     state: Any,
     extremes: Any,
 ) -> None:
@@ -137,10 +137,10 @@ def _visit_tiles(
         top, left = block * SIDE, (diagonal - block) * SIDE
         height, width = min(SIDE, len(codes) - top), min(SIDE, len(codes) - left)
         fill_tile(packed, top, left, height, width, centred, tile)
-        _keep_extremes(tile, top, left, height, width, codes, bounds, extremes)
-        _absorb_down(tile, top, left, height, width, codes, bounds, state)
+        _keep_extremes(tile, top, left, height, width, codes, edges, extremes)
+        _absorb_down(tile, top, left, height, width, codes, edges, state)
         if top != left:
-            _absorb_across(tile, top, left, height, width, codes, bounds, state)
+            _absorb_across(tile, top, left, height, width, codes, edges, state)
 
 
 def pack(points: OrderedRows) -> Packed:
@@ -168,7 +168,7 @@ def reduce_pairs(points: OrderedRows, job: str) -> PairTotals:
     order. So each distance is found once, and the sums do not depend on the number of threads.
     """
     n, d = points.shape
-    packed, codes, bounds = pack(points), points.codes, points.bounds
+    packed, codes, edges = pack(points), points.codes, points.edges
     state = np.zeros((3, n))  # each row's running sum, own sum and least mean
     extremes = np.zeros((2, n), packed.panels.dtype)
     state[2] = extremes[0] = np.inf
@@ -177,7 +177,7 @@ def reduce_pairs(points: OrderedRows, job: str) -> PairTotals:
         first = max(0, diagonal - blocks + 1)
 
         def visit(start: int, stop: int, diagonal: int = diagonal, first: int = first) -> None:
-            _visit_tiles(packed, diagonal, first + start, first + stop, codes, bounds, state, bits)
+            _visit_tiles(packed, diagonal, first + start, first + stop, codes, edges, state, bits)
 
         count = diagonal // 2 + 1 - first
         run_ranges(visit, count, count * SIDE**2 * (2 + d / packed.panels.shape[2]))

@@ -69,12 +69,12 @@ def _differences(columnwise, rows, columns, padded, features, SQUARED: tl.conste
     fp16="halves",
     fp32="norms",
     i32="codes",
-    i64="bounds",
+    i64="edges",
     fp64="totals",
     writes="totals",
 )
 def visit_columns(  # type: ignore[no-untyped-def]
-    columnwise, halves, norms, codes, bounds, totals, n, features, unit, own_unit,
+    columnwise, halves, norms, codes, edges, totals, n, features, unit, own_unit,
     WIDTH: tl.constexpr, SQUARED: tl.constexpr, ROOT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
@@ -111,9 +111,9 @@ def visit_columns(  # type: ignore[no-untyped-def]
             running += tl.sum(tl.where((column_codes == cluster)[None, :], distances, 0.0), axis=1).to(
                 tl.float64
             )
-            end = tl.load(bounds + cluster + 1)
+            end = tl.load(edges + cluster + 1)
             if end <= stop:
-                mean = running * (1.0 / (end - tl.load(bounds + cluster)).to(tl.float64))
+                mean = running * (1.0 / (end - tl.load(edges + cluster)).to(tl.float64))
                 own = tl.where(row_codes == cluster, running, own)
                 nearest = tl.where(row_codes == cluster, nearest, tl.minimum(nearest, mean))
                 running = tl.zeros_like(running)
@@ -170,16 +170,16 @@ def _reduce(points: OrderedRows) -> PairTotals:
         columnwise[:, rows] = points.read(rows).T
     screened = points.narrow and points.metric != "cityblock" and d >= _FEWEST_SCREENED_FEATURES
     width = ceil_div(d, _DEPTH) * _DEPTH if screened else 0
-    codes, bounds = (
+    codes, edges = (
         torch.full((padded,), -1, dtype=torch.int32, device=device),
-        move_like(points.bounds, columnwise),
+        move_like(points.edges, columnwise),
     )
     codes[:n] = move_like(points.codes, codes)
     halves, norms, *units = (
         _split(columnwise, codes[:n], points.sizes, width) if screened else (None, None, 1.0, 1.0)
     )
     totals = torch.empty((padded, 4), dtype=torch.float64, device=device)
-    arguments = columnwise, halves, norms, codes, bounds, totals, n, d, *units
+    arguments = columnwise, halves, norms, codes, edges, totals, n, d, *units
     visit_columns((padded // _ROWS,), *arguments, **kernel_constants(points.metric, width, columnwise.dtype))
     own, nearest, least, greatest = totals[:n].T.contiguous()
     return PairTotals(own, nearest, float(least.min()), float(greatest.max()))

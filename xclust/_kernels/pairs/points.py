@@ -85,7 +85,7 @@ class OrderedRows:
         return self.narrow and self.metric != "cosine"
 
     @property
-    def bounds(self) -> np.ndarray:
+    def edges(self) -> np.ndarray:
         """Where each cluster starts, and where the last one ends."""
         return np.concatenate([[0], np.cumsum(self.sizes)])
 

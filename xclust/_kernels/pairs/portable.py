@@ -183,12 +183,12 @@ def distances_between(a: Array, b: Array, points: OrderedRows) -> Array:
 class _Block:
     """Consecutive rows in cluster order, and their running totals."""
 
-    def __init__(self, points: OrderedRows, rows: slice, codes: np.ndarray, bounds: np.ndarray) -> None:
+    def __init__(self, points: OrderedRows, rows: slice, codes: np.ndarray, edges: np.ndarray) -> None:
         x = points.x
         self.source = points.order[rows]
         self.values = None if points.metric == "precomputed" else read(points, rows)
         self.first, self.last = int(codes[rows.start]), int(codes[rows.stop - 1])
-        self.finished = self.last - self.first + int(bounds[self.last + 1] == rows.stop)
+        self.finished = self.last - self.first + int(edges[self.last + 1] == rows.stop)
         self.codes = move_like(codes[rows], x)
         self.running = to_float64(
             namespace(x).zeros(self.codes.shape, dtype=widest_float(x), device=x.device)
@@ -252,8 +252,8 @@ def _distances(points: OrderedRows, a: _Block, b: _Block) -> Array:
 
 def reduce_pairs(points: OrderedRows) -> PairTotals:
     """`pairs.reduce_pairs`, in cluster order. A tile above the diagonal serves its mirror image too."""
-    codes, bounds = points.codes, points.bounds
-    blocks = [_Block(points, rows, codes, bounds) for rows in chunks(len(codes), tile_side(points.x))]
+    codes, edges = points.codes, points.edges
+    blocks = [_Block(points, rows, codes, edges) for rows in chunks(len(codes), tile_side(points.x))]
     symmetric = points.metric != "precomputed"
     separation, diameter = math.inf, 0.0
     for index, block in enumerate(blocks):

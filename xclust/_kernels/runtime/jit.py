@@ -148,7 +148,7 @@ def _choice_of_two(prefers: Callable[[Any, Any], bool]) -> Any:
 _BUILTINS = {"min": _choice_of_two(operator.lt), "max": _choice_of_two(operator.gt)}
 
 
-class Kernel:
+class CpuKernel:
     """A function that runs without the GIL. Python calls its `outer` form, and kernels its `inner` one."""
 
     outer_compiler = _OuterCompiler
@@ -175,14 +175,14 @@ class Kernel:
         return self.outer(*arguments)
 
 
-def unrolled(kernel: Kernel) -> Kernel:
+def unrolled(kernel: CpuKernel) -> CpuKernel:
     """Lets LLVM unroll its loops. That takes a tenth longer to compile, and pays where loops are short."""
     kernel.outer_compiler = _UnrollingCompiler
     return kernel
 
 
-@typeof_impl.register(Kernel)
-def _type_of_kernel(kernel: Kernel, context: Any) -> Any:
+@typeof_impl.register(CpuKernel)
+def _type_of_kernel(kernel: CpuKernel, context: Any) -> Any:
     return numba.typeof(kernel.inner)
 
 
@@ -190,14 +190,14 @@ def _type_of_kernel(kernel: Kernel, context: Any) -> Any:
 # is reordering or lean may reorder and fuse its sums, to use vectors.
 _LEAN: dict[str, Any] = {"forceinline": True, "_nrt": False}
 _REORDERING: dict[str, Any] = {"fastmath": {"reassoc", "contract"}}
-Decorator = Callable[[Callable[..., Any]], Kernel]
-kernel: Decorator = Kernel
-reordering_kernel: Decorator = partial(Kernel, **_REORDERING)
-lean_kernel: Decorator = partial(Kernel, **_LEAN, **_REORDERING)
-exact_kernel: Decorator = partial(Kernel, **_LEAN, fastmath=False)  # or it would take its caller's
+Decorator = Callable[[Callable[..., Any]], CpuKernel]
+kernel: Decorator = CpuKernel
+reordering_kernel: Decorator = partial(CpuKernel, **_REORDERING)
+lean_kernel: Decorator = partial(CpuKernel, **_LEAN, **_REORDERING)
+exact_kernel: Decorator = partial(CpuKernel, **_LEAN, fastmath=False)  # or it would take its caller's
 
 
 def check_cache() -> None:
     """Raises if numba would not keep kernels in our folder."""
-    if Kernel(check_cache).outer.stats.cache_path != str(folder() / machine()):
+    if CpuKernel(check_cache).outer.stats.cache_path != str(folder() / machine()):
         raise RuntimeError("numba does not keep kernels where it is told to")

@@ -38,7 +38,7 @@ class Stride(int):
     """An argument that selects a binary with vector loads when it is a multiple of 16."""
 
 
-class Kernel:
+class GpuKernel:
     """A Triton kernel. Its `tl.constexpr` parameters come last and are passed by name.
 
     Other arguments are contiguous tensors on the current GPU, None, ints (int32 where they fit) and floats
@@ -107,8 +107,8 @@ class Kernel:
         return triton.compile(ASTSource(self.function, signature, fixed, hints), target, options)
 
 
-def kernel(*, writes: str, **pointers: str) -> Callable[[Callable[..., None]], Kernel]:
-    """Makes a `Kernel` that changes only the tensors named in `writes`, to which the rehearsal holds it.
+def kernel(*, writes: str, **pointers: str) -> Callable[[Callable[..., None]], GpuKernel]:
+    """Makes a `GpuKernel` that changes only the tensors named in `writes`, to which the rehearsal holds it.
 
     Each other keyword is a type or a key of `_KINDS`, and names the tensors that have it.
     """
@@ -117,7 +117,7 @@ def kernel(*, writes: str, **pointers: str) -> Callable[[Callable[..., None]], K
         for kind, names in pointers.items()
         for name in names.split()
     }
-    return lambda function: Kernel(function, allowed, writes.split())
+    return lambda function: GpuKernel(function, allowed, writes.split())
 
 
 def describe(arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], list[Any]]:

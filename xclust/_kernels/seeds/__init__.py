@@ -6,9 +6,9 @@ the weighted cost that each replicate leaves. On a `Lattice`, every path returns
 
 from typing import Any
 
-from xclust._kernels.dispatch import Path, implementation
+from xclust._kernels.dispatch import KernelPath, implementation
 
 
-def seeds_on(path: Path) -> Any:
+def seeds_on(path: KernelPath) -> Any:
     """The module with `choose`."""
     return implementation(__name__, "sparse" if path == "sparse numba" else path)

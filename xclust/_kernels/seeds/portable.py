@@ -22,7 +22,7 @@ from xclust._kernels.seeds.lattice import FARTHEST, Choice, Lattice, Round, in_g
 _MOST_DRAWN = 512  # replicates: their chances are added up in one int64 vector, at up to 2**53 for each
 
 
-class Sample(NamedTuple):
+class SeedSample(NamedTuple):
     """Weighted rows, by their distances."""
 
     between: Callable[[Array], Array]  # from the rows at some indices to every row; one may round to below 0
@@ -61,17 +61,17 @@ def choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round]) -> Choic
         points = xp.astype(codes[..., tile, :], dtype)
         columns[..., tile], squares[..., tile] = points.mT, squared_lengths(points)
     between, weights = by_products(codes, squares, columns), move_like(lattice.weights, codes, xp.float64)
-    return choose_among(Sample(between, weights, FARTHEST, whole=True), uniforms, rounds)
+    return choose_among(SeedSample(between, weights, FARTHEST, whole=True), uniforms, rounds)
 
 
-def choose_among(sample: Sample, uniforms: np.ndarray, rounds: list[Round]) -> Choice:
+def choose_among(sample: SeedSample, uniforms: np.ndarray, rounds: list[Round]) -> Choice:
     """`choose` for any distance."""
     return in_groups(
         partial(_choose_group, sample, rounds), uniforms, rounds, sample.weights.shape[-1], sample.weights
     )
 
 
-def _choose_group(sample: Sample, rounds: list[Round], uniforms: Array) -> Choice:
+def _choose_group(sample: SeedSample, rounds: list[Round], uniforms: Array) -> Choice:
     xp, weights, uniforms = namespace(sample.weights), sample.weights, move_like(uniforms, sample.weights)
     host_weights = to_host(weights) if any(each.places > 1 for each in rounds) else None
     closest = xp.full(

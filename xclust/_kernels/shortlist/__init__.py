@@ -4,7 +4,7 @@ from typing import Protocol
 
 from xclust._backends import Array
 from xclust._data.block import Block
-from xclust._kernels.dispatch import Path, implementation
+from xclust._kernels.dispatch import KernelPath, implementation
 from xclust._kernels.state import Frame
 
 
@@ -18,7 +18,9 @@ class Shortlist(Protocol):
         """
 
 
-def new_shortlist(path: Path, centers: Array, frame: Frame, like: Array, prices: Array = None) -> Shortlist:
+def new_shortlist(
+    path: KernelPath, centers: Array, frame: Frame, like: Array, prices: Array = None
+) -> Shortlist:
     """By squared Euclidean distance to (k, d) float64 `centers`, for rows in `frame` and beside `like`.
 
     A centre's price, which is not negative, is added to each cost. It is screened as one more coordinate

@@ -15,7 +15,7 @@ from xclust._backends import (
     tiles,
 )
 from xclust._data.block import Block
-from xclust._kernels.nearest.portable.scores import Scaling, ScreenedRows
+from xclust._kernels.nearest.portable.scores import FrameScaling, ScreenedRows
 from xclust._kernels.state import Frame
 
 _PRODUCT_ROWS = 256  # a matrix product on fewer rows spends its time packing the centres
@@ -28,7 +28,7 @@ class Screened:
         self.centers, self.frame, self.prices = centers, frame, prices
         self.lines = max(1, math.isqrt(centers.shape[0]) // 4)
         padded_k = -(-centers.shape[0] // self.lines) * self.lines
-        scaling = Scaling(frame)
+        scaling = FrameScaling(frame)
         terms, self.widest = scaling.terms(centers[None, ...], frame.origin, padded_k, like)
         self.terms = terms[0, ...]
         if prices is not None:

@@ -6,7 +6,7 @@ from typing import Protocol
 from xclust._backends import Array
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.dispatch import SPARSE_PATHS, Path, implementation
+from xclust._kernels.dispatch import SPARSE_PATHS, KernelPath, implementation
 from xclust._kernels.state import Assignment, Precision, Rule, Step
 from xclust._kernels.update.portable import FloatSums
 
@@ -22,7 +22,7 @@ class Update(Protocol):
 
 
 def new_update(
-    path: Path, head: Callable[[], Block], centers: Array, precision: Precision, rule: Rule
+    path: KernelPath, head: Callable[[], Block], centers: Array, precision: Precision, rule: Rule
 ) -> Update:
     """Means, by sums that follow the rows that move. `head` gives rows for a GPU kernel's first use."""
     if path in SPARSE_PATHS.values():

@@ -36,7 +36,7 @@ def _move_row(
 ) -> None:  # fmt: skip
     """Add a row's `FloatSums._terms` to one cluster's sums, and take them from another's.
 
-    `grid` has the powers of two of a `Grid`, and `rest` is scratch.
+    `grid` has the powers of two of a `SumGrid`, and `rest` is scratch.
     """
     (limb, scale, top), weight = grid, points.weights[row] if len(points.weights) else 1.0
     (shift, factor), values, d = shift_and_factor(points, row), points.x[row], points.x.shape[1]

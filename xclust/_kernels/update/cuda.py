@@ -1,6 +1,6 @@
 """Sums per cluster on a GPU, in fixed point.
 
-The terms are on the job's `Grid`, in int64 limbs.
+The terms are on the job's `SumGrid`, in int64 limbs.
 Rows that moved are first linked into lists by cluster;
 a program then adds up its lists in registers, which keeps the atomics few.
 """

@@ -22,7 +22,7 @@ from xclust._kernels.state import TINY, Assignment, Precision, Rule, Step
 
 
 class FloatSums:
-    """(replicates, k, limbs, d + 2) sums of weighted points, weights and weighted rows, on a `Grid`."""
+    """(replicates, k, limbs, d + 2) sums of weighted points, weights and weighted rows, on a `SumGrid`."""
 
     def __init__(self, centers: Array, precision: Precision, rule: Rule) -> None:
         xp, (replicates, k, d) = namespace(centers), centers.shape

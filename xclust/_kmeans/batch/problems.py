@@ -17,7 +17,7 @@ from xclust._data.segments import Active
 from xclust._data.source import Source
 from xclust._inputs.checks import FLUSHING_MATTERS, RowName, check_not_flushed
 from xclust._kernels.costs import costs_on
-from xclust._kernels.dispatch import Path
+from xclust._kernels.dispatch import KernelPath
 from xclust._kernels.state import Rule, search_job
 from xclust._kmeans.rows.distances import Distance
 from xclust._kmeans.rows.path import Work, kernel_names, on_path
@@ -34,7 +34,7 @@ class Problems(Rows):
     """
 
     def __init__(
-        self, block: Block, distance: Distance, path: Path,
+        self, block: Block, distance: Distance, path: KernelPath,
         real: np.ndarray, shares: np.ndarray, sizes: np.ndarray, scales: np.ndarray,
     ) -> None:  # fmt: skip
         self.block, self.distance, self.path, self.shards = block, distance, path, Shards()
@@ -81,7 +81,9 @@ def open_problems(
         yield problems
 
 
-def problems_of(x: Array, real: np.ndarray, weights: np.ndarray, distance: Distance, path: Path) -> Problems:
+def problems_of(
+    x: Array, real: np.ndarray, weights: np.ndarray, distance: Distance, path: KernelPath
+) -> Problems:
     """(B, n, d) rows that `path` can see. `weights` are at most 1, and zero where a row is not `real`."""
     (count, n, d), kernels = x.shape, costs_on(path)
     flat = kernels.adapt(namespace(x).reshape(x, (-1, d)))
@@ -113,7 +115,7 @@ def _filled(flat: Array, real: np.ndarray, blank: int) -> Array:
     return xp.reshape(rows, flat.shape)
 
 
-def _column_sizes(flat: Array, count: int, path: Path, row_name: RowName) -> np.ndarray:
+def _column_sizes(flat: Array, count: int, path: KernelPath, row_name: RowName) -> np.ndarray:
     sizes = to_host(costs_on(path).segment_sizes(flat, count))
     if not sizes.max() <= LARGEST:
         column_sizes(flat, "x", row_name)  # raises

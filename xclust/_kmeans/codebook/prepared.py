@@ -18,7 +18,7 @@ from xclust._backends import (
     to_host,
 )
 from xclust._data.block import Block
-from xclust._kernels.dispatch import Path
+from xclust._kernels.dispatch import KernelPath
 from xclust._kernels.shortlist import Shortlist, new_shortlist
 from xclust._kernels.shortlist.portable import Cityblock
 from xclust._kernels.state import Frame, Rule
@@ -33,7 +33,7 @@ class Query(NamedTuple):
     """What centres must know of the rows that they are made ready for."""
 
     target: Array  # an array where those are computed on
-    path: Path
+    path: KernelPath
     distance: Distance
     largest: float  # entry of any point
 

@@ -33,7 +33,7 @@ class Constraints:
         )
 
     @property
-    def bounds(self) -> str:
+    def size_limits(self) -> str:
         """The names of the bounds that are given, if any."""
         return " and ".join(name for name in ("size_min", "size_max") if getattr(self, name) is not None)
 
@@ -45,7 +45,7 @@ class Constraints:
                 f"pinned is {self.pins[row]:.0f} in row {row}, but n_clusters={k}; "
                 f"give each row a cluster from 0 to {k - 1}, or -1 to leave it free"
             )
-        if self.bounds and k <= self.n:  # the fit refuses more clusters than rows
+        if self.size_limits and k <= self.n:  # the fit refuses more clusters than rows
             self._check_sizes(k)
 
     def _check_sizes(self, k: int) -> None:
@@ -93,7 +93,7 @@ class Constraints:
         """What labels the rows of `nearest`, which may be a sample, within these constraints."""
         rows = nearest.rows
         assigner = nearest if rows.pins is None else Pinned(nearest, rows.pins)
-        if not self.bounds:
+        if not self.size_limits:
             return assigner
         from xclust._kmeans.constraints.sizes.assigner import Bounded  # which loads SciPy
 

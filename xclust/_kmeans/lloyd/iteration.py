@@ -6,8 +6,8 @@ from xclust._kernels.update import Update, new_update
 from xclust._kernels.update.medians import Medians
 from xclust._kernels.update.portable import FloatSums
 from xclust._kmeans.lloyd.assigners import Assigner
-from xclust._kmeans.lloyd.progress import Observer, Progress
 from xclust._kmeans.lloyd.run import Run
+from xclust._kmeans.lloyd.scheduler import Observer, Scheduler
 from xclust._kmeans.lloyd.stopping import Stopping
 from xclust._kmeans.rows.survey import Survey
 
@@ -20,11 +20,11 @@ def lloyd(
     run = Run(rows, starts, assigner.blank(replicates, many_passes=max_iter > 2))
     update = update_for(assigner.survey, starts)
     stopping = Stopping(assigner.survey, replicates, tol)
-    progress = Progress(run, max_iter, stopping, observe, assigner.provisional)
-    while active := progress.next_active():
+    scheduler = Scheduler(run, max_iter, stopping, observe, assigner.provisional)
+    while active := scheduler.next_active():
         assigner.assign(run.centers, active, run.labels, update)
-        progress.add(update.recenter(run.centers, active, rows.shards.total))
-    if stale := progress.stale():
+        scheduler.add(update.recenter(run.centers, active, rows.shards.total))
+    if stale := scheduler.stale():
         assigner.assign(run.centers, stale, run.labels, last=True)
     return run
 

@@ -9,8 +9,8 @@ import numpy as np
 from xclust._backends import Array
 from xclust._data.delivery import center_dtype, deliver
 from xclust._data.segments import Active
-from xclust._kmeans.lloyd.progress import Observer
 from xclust._kmeans.lloyd.run import Run
+from xclust._kmeans.lloyd.scheduler import Observer
 from xclust._kmeans.lloyd.snapshot import KMeansState
 from xclust._kmeans.rows.rows import Rows
 

@@ -21,7 +21,7 @@ from xclust._data.segments import Active
 from xclust._inputs.checks import RowName, check_choice, first_true
 from xclust._kernels.costs import costs_on, sparse
 from xclust._kernels.costs.portable import cityblock_costs
-from xclust._kernels.dispatch import SPARSE_PATHS, Path
+from xclust._kernels.dispatch import SPARSE_PATHS, KernelPath
 from xclust._kernels.nearest import Nearest, new_search
 from xclust._kernels.nearest.cityblock import CityblockSearch
 from xclust._kernels.state import Frame, Rule
@@ -45,7 +45,7 @@ class Distance:
         """The distance that a primitive's cost of 1 stands for, with `d` columns."""
         return {Rule.MEAN: 1.0, Rule.UNIT_MEAN: 0.5, Rule.MAJORITY: 1 / d}[self.rule]
 
-    def read(self, x: Array, path: Path, name: str, row_name: RowName = "row {}".format) -> Block:
+    def read(self, x: Array, path: KernelPath, name: str, row_name: RowName = "row {}".format) -> Block:
         """The finite rows `x` as points. Raises for a row that has no place under this distance."""
         xp, block = namespace(x), Block(x)
 
@@ -74,17 +74,17 @@ class Distance:
         """The (n, k) costs between float64 `points` and `centers`, as the primitives count them."""
         return _squared_distances(points, centers) if self.has_sums else cityblock_distances(points, centers)
 
-    def cost_tiles(self, block: Block, centers: Array, path: Path) -> Iterator[tuple[slice, Array]]:
+    def cost_tiles(self, block: Block, centers: Array, path: KernelPath) -> Iterator[tuple[slice, Array]]:
         """Each tile of a block's rows, and its `costs`."""
         if path in SPARSE_PATHS.values():
             return sparse.cost_tiles(costs_on(path).pair_costs, block, centers)
         pieces = tiles(block.x.shape[0], max(centers.shape), centers)
         return ((tile, self.costs(block.points(tile), centers)) for tile in pieces)
 
-    def row_costs(self, path: Path) -> Callable[[Block, Array, Array, Active], Array]:
+    def row_costs(self, path: KernelPath) -> Callable[[Block, Array, Array, Active], Array]:
         return costs_on(path).row_costs if self.has_sums else cityblock_costs
 
-    def new_search(self, path: Path, block: Block, frame: Frame) -> Nearest:
+    def new_search(self, path: KernelPath, block: Block, frame: Frame) -> Nearest:
         return new_search(path, block, frame) if self.has_sums else CityblockSearch(block)
 
 
@@ -106,7 +106,7 @@ def distance_named(metric: str) -> Distance:
     return _DISTANCES[SPELLINGS.get(check_choice(metric, "metric", [*_DISTANCES, *SPELLINGS]), metric)]
 
 
-def squared_distances_to(point: Array, block: Block, path: Path) -> Array:
+def squared_distances_to(point: Array, block: Block, path: KernelPath) -> Array:
     """Each row's squared Euclidean distance to one float64 point."""
     only = Active(np.zeros(1, dtype=np.int64), point)
     return costs_on(path).row_costs(block, point[None, None, :], None, only)[0, :]

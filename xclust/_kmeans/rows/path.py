@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
 from xclust._backends import Array
-from xclust._kernels.dispatch import Path, chosen_path, use_kernels, workspace
+from xclust._kernels.dispatch import KernelPath, chosen_path, use_kernels, workspace
 from xclust._kernels.runtime.bill import Bill
 from xclust._kmeans.rows.distances import Distance
 from xclust._shards import Shards
@@ -43,7 +43,9 @@ def kernel_names(search: str, others: tuple[str, ...], single: bool) -> tuple[st
 
 
 @contextmanager
-def on_path(target: Array, work: Work, distance: Distance, shards: Shards) -> Iterator[tuple[Array, Path]]:
+def on_path(
+    target: Array, work: Work, distance: Distance, shards: Shards
+) -> Iterator[tuple[Array, KernelPath]]:
     """`target` as the path that suits `work` sees it, and that path."""
     with ExitStack() as job:
         with nullcontext() if distance.has_sums else use_kernels("portable"):

@@ -32,7 +32,7 @@ from xclust._inputs.lazy import LazyMatrix, in_memory, place_of
 from xclust._inputs.sparse import SparseRows
 from xclust._kernels.costs import costs_on
 from xclust._kernels.counts.portable import total_by_index
-from xclust._kernels.dispatch import SPARSE_PATHS, Path, workspace
+from xclust._kernels.dispatch import SPARSE_PATHS, KernelPath, workspace
 from xclust._kernels.state import Rule, search_job
 from xclust._kmeans.rows.distances import Distance
 from xclust._kmeans.rows.path import Work, kernel_names, on_path
@@ -91,14 +91,14 @@ def open_rows(
         yield rows
 
 
-def _source(x: Array, target: Array, view: Array, path: Path) -> Source:
+def _source(x: Array, target: Array, view: Array, path: KernelPath) -> Source:
     """The rows of `x` for a job beside `target`, which `path` sees as `view`."""
     if isinstance(x, LazyMatrix):
         return LazySource(x, view, partial(_viewed, path) if target is x.like else None)
     return Source(view if target is x else x, view)
 
 
-def _viewed(path: Path, x: Array) -> Array:
+def _viewed(path: KernelPath, x: Array) -> Array:
     with workspace(x, path) as view:
         return view
 
@@ -135,7 +135,7 @@ class Rows:
         blocks: Blocks,
         weights: Array,
         distance: Distance,
-        path: Path,
+        path: KernelPath,
         shards: Shards,
         counts: list[int],
     ) -> None:

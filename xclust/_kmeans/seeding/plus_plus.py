@@ -14,7 +14,7 @@ from xclust._data.sparse import sparse_points
 from xclust._inputs.sparse import less_point, with_values
 from xclust._kernels.seeds import seeds_on
 from xclust._kernels.seeds.lattice import FARTHEST, LONGEST, MOST_CANDIDATES, TOTAL_WEIGHT, Lattice, Round
-from xclust._kernels.seeds.portable import Sample, by_products, choose_among
+from xclust._kernels.seeds.portable import SeedSample, by_products, choose_among
 from xclust._kernels.seeds.sparse import sparse_sample
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.rows.rows import Rows
@@ -187,7 +187,7 @@ def _offsets(survey: Survey, kept: np.ndarray, convert: Callable[[Array], Array]
     return with_values(offsets, convert(offsets.data))
 
 
-def _exact_sample(survey: Survey, kept: np.ndarray, shares: np.ndarray) -> Sample:
+def _exact_sample(survey: Survey, kept: np.ndarray, shares: np.ndarray) -> SeedSample:
     """In float64. On a CPU always in NumPy, since near ties here follow the library's rounding."""
     rows = survey.rows
     points = _offsets(survey, kept, lambda offsets: offsets * (1 / rows.largest))
@@ -197,15 +197,15 @@ def _exact_sample(survey: Survey, kept: np.ndarray, shares: np.ndarray) -> Sampl
     if rows.distance.has_sums:
         return euclidean_sample(points, shares)
     weights = move_like(shares, points)
-    return Sample(lambda indices: cityblock_distances(pick(points, indices), points), weights, 4 * rows.d)
+    return SeedSample(lambda indices: cityblock_distances(pick(points, indices), points), weights, 4 * rows.d)
 
 
-def euclidean_sample(points: Array, shares: np.ndarray) -> Sample:
+def euclidean_sample(points: Array, shares: np.ndarray) -> SeedSample:
     """Of float64 `points` with no entry beyond 2."""
     d = points.shape[-1]
     # Taking the error bound off makes a row's distance to its copies zero, however far out they lie.
     squares = namespace(points).vecdot(points, points) * (1 - (d + 4) * 2.0**-52)
-    return Sample(by_products(points, squares), move_like(shares, points), 16 * d)
+    return SeedSample(by_products(points, squares), move_like(shares, points), 16 * d)
 
 
 def rounds_for(k: int, trials: int) -> list[Round]:

@@ -23,7 +23,7 @@ _STRETCH_BYTES = (
 )  # of rows, which stay in the second cache while each replicate's centres have the first
 
 
-class Bounds(NamedTuple):
+class PanelBounds(NamedTuple):
     """Distances in the frame's coordinates. Empty arrays mean that none are kept."""
 
     upper: np.ndarray  # (replicates, padded rows): to the row's own centre
@@ -33,7 +33,7 @@ class Bounds(NamedTuple):
     drift: np.ndarray
 
 
-class Scratch(NamedTuple):
+class PanelScratch(NamedTuple):
     panels: np.ndarray  # (panels, pairs, lanes): those of one stretch of rows
     packed: np.ndarray  # which of them are filled
     scores: np.ndarray  # (padded k, lanes), infinite where not computed
@@ -44,9 +44,9 @@ class Scratch(NamedTuple):
     row: np.ndarray
 
 
-def new_scratch(pairs: int, padded_k: int) -> Scratch:
+def new_scratch(pairs: int, padded_k: int) -> PanelScratch:
     stretch = max(1, _STRETCH_BYTES // (4 * LANES * pairs))
-    return Scratch(
+    return PanelScratch(
         lanes.aligned_zeros((stretch, pairs, LANES), np.int32),
         np.empty(stretch, bool),
         lanes.aligned_zeros((padded_k, LANES), np.float32),
@@ -122,7 +122,7 @@ def _upper_bound(score: float, rows: Coded, row: int, centers: Coded, center: in
 
 @lean_kernel
 def _shortlist(
-    bounds: Bounds, replicate: int, base: int, live: int, scratch: Scratch
+    bounds: PanelBounds, replicate: int, base: int, live: int, scratch: PanelScratch
 ) -> tuple[int, int, int]:
     """Keep the live centres that some row may be nearest to. Returns their count, those rows, the pairs."""
     upper = load(bounds.upper[replicate], base)
@@ -145,9 +145,9 @@ def _score_open_pairs(
     centers: Coded,
     first: int,
     labels: np.ndarray,
-    bounds: Bounds,
+    bounds: PanelBounds,
     replicate: int,
-    scratch: Scratch,
+    scratch: PanelScratch,
 ) -> tuple[int, int]:
     """Score the open pairs. Returns the live centres' count (-1 if scoring all is cheaper), and the rows."""
     upper, width = bounds.upper[replicate], rows.pairs.shape[1]
@@ -167,7 +167,7 @@ def _score_open_pairs(
 @lean_kernel
 def _tighten(
     rows: Coded, base: int, centers: Coded, first: int, labels: np.ndarray, upper: np.ndarray, mask: int,
-    scratch: Scratch,
+    scratch: PanelScratch,
 ) -> None:  # fmt: skip
     """Score the rows in `mask` against their own centres, which often closes their other pairs."""
     while mask:
@@ -179,7 +179,9 @@ def _tighten(
 
 
 @lean_kernel
-def _score_shortlist(rows: Coded, base: int, centers: Coded, first: int, live: int, scratch: Scratch) -> None:
+def _score_shortlist(
+    rows: Coded, base: int, centers: Coded, first: int, live: int, scratch: PanelScratch
+) -> None:
     for position in range(live):
         cluster, mask = scratch.live[position], scratch.masks[position]
         store(scratch.scores, cluster * LANES, lanes.floats(np.inf))
@@ -190,7 +192,7 @@ def _score_shortlist(rows: Coded, base: int, centers: Coded, first: int, live: i
 
 
 @lean_kernel
-def _list_own_centers(labels: np.ndarray, base: int, mask: int, live: int, scratch: Scratch) -> int:
+def _list_own_centers(labels: np.ndarray, base: int, mask: int, live: int, scratch: PanelScratch) -> int:
     """Let the scores from `_tighten` compete too. Returns the live centres' new count."""
     while mask:
         lane = lanes.first_lane(mask)
@@ -207,7 +209,7 @@ def _list_own_centers(labels: np.ndarray, base: int, mask: int, live: int, scrat
 
 
 @lean_kernel
-def _rank(live: int, row_slack: float, centers: Coded, first: int, scratch: Scratch) -> int:
+def _rank(live: int, row_slack: float, centers: Coded, first: int, scratch: PanelScratch) -> int:
     """Note each lane's best score and centre. Returns the lanes whose runner-up is within the slacks."""
     best = second = slack = lanes.floats(np.inf)
     label = lanes.ints(0)
@@ -222,7 +224,9 @@ def _rank(live: int, row_slack: float, centers: Coded, first: int, scratch: Scra
 
 
 @lean_kernel
-def _settle(points: Points, row: int, exact: np.ndarray, limit: float, live: int, scratch: Scratch) -> int:
+def _settle(
+    points: Points, row: int, exact: np.ndarray, limit: float, live: int, scratch: PanelScratch
+) -> int:
     """The nearest of the centres that score at most `limit`, by direct differences."""
     lane = row % LANES
     winner: Any = np.int64(scratch.label[lane])
@@ -244,9 +248,9 @@ def _record(
     first: int,
     scored: int,
     live: int,
-    bounds: Bounds,
+    bounds: PanelBounds,
     replicate: int,
-    scratch: Scratch,
+    scratch: PanelScratch,
 ) -> None:
     """Turn the scores of the `scored` lanes into bounds."""
     lower, drift = bounds.lower[replicate, base // LANES], bounds.drift[1, replicate]
@@ -275,7 +279,7 @@ def _record(
 @lean_kernel
 def _decide(
     points: Points, rows: Coded, base: int, exact: np.ndarray, centers: Coded, first: int, scored: int,
-    live: int, labels: np.ndarray, scratch: Scratch,
+    live: int, labels: np.ndarray, scratch: PanelScratch,
 ) -> None:  # fmt: skip
     """Label the `scored` lanes by the scores of the live centres."""
     doubts = scored & _rank(live, load(rows.slack, base), centers, first, scratch)
@@ -299,7 +303,8 @@ def segment(points: Points, rows: Coded, replicate: int, stride: int) -> tuple[P
 @lean_kernel
 def search_panels(
     all_points: Points, all_rows: Coded, stride: int, exact: np.ndarray, centers: Coded, current: np.ndarray,
-    previous: np.ndarray, replicates: np.ndarray, bounds: Bounds, scratch: Scratch, start: int, stop: int,
+    previous: np.ndarray, replicates: np.ndarray, bounds: PanelBounds, scratch: PanelScratch,
+    start: int, stop: int,
 ) -> None:  # fmt: skip
     """Label the rows of panels `start` to `stop`. `exact` has the centres, and `centers` their codes."""
     n, k, bounded = current.shape[1], exact.shape[1], len(bounds.upper) > 0

@@ -15,7 +15,7 @@ from xclust._data.segments import Active
 from xclust._kernels.costs.cpu import Points, points_of
 from xclust._kernels.nearest.cpu import coding
 from xclust._kernels.nearest.cpu.coding import Coded, blank_codes
-from xclust._kernels.nearest.cpu.hamerly_kernels import Standing, Targets, new_block_scratch, search_blocks
+from xclust._kernels.nearest.cpu.hamerly_kernels import RowBounds, Targets, new_block_scratch, search_blocks
 from xclust._kernels.runtime.lanes import has_byte_products
 from xclust._kernels.runtime.products import ROWS, VECTORS
 from xclust._kernels.runtime.threads import run_ranges
@@ -65,7 +65,7 @@ class _Replicate:
     def __init__(self, labels: np.ndarray, centers: np.ndarray) -> None:
         labels[:] = -1
         self.last = centers.copy()
-        self.standing = Standing(labels, np.full(len(labels), np.inf), np.zeros(len(labels), np.float32))
+        self.bounds = RowBounds(labels, np.full(len(labels), np.inf), np.zeros(len(labels), np.float32))
 
     def follow(self, centers: np.ndarray, scale: float) -> np.ndarray:
         """A bound on how far each centre has moved, which is 0 only for one that has not."""
@@ -76,8 +76,8 @@ class _Replicate:
 
     def cheapest_rest(self, drift: np.ndarray, scale: float) -> float:
         """The drift above which centres are best scored, judged on a sample; -1 to score them all at once."""
-        sample = slice(None, None, max(1, len(self.standing.labels) // _SAMPLED_ROWS))
-        labels, costs, lower = (column[sample] for column in self.standing)
+        sample = slice(None, None, max(1, len(self.bounds.labels) // _SAMPLED_ROWS))
+        labels, costs, lower = (column[sample] for column in self.bounds)
         if labels[0] < 0:
             return -1.0
         # In many dimensions a move is nearly at right angles to most rows, so a tenth of it shows in a
@@ -113,10 +113,10 @@ class BlockSearch:
             if (rest := state.cheapest_rest(drift, self.scale)) >= 0:
                 movers = self._targets(own, np.flatnonzero(drift > rest), rest)
                 listed, drift = (
-                    np.flatnonzero(self._search(own, drift, movers, state.standing, listed)[0]),
+                    np.flatnonzero(self._search(own, drift, movers, state.bounds, listed)[0]),
                     0 * drift,
                 )
-            self._search(own, drift, self._targets(own, np.arange(len(own)), -1.0), state.standing, listed)
+            self._search(own, drift, self._targets(own, np.arange(len(own)), -1.0), state.bounds, listed)
             if labels.may_cache:
                 known[replicate] = state
 
@@ -129,18 +129,18 @@ class BlockSearch:
                 np.arange(_PILOT_ROWS) * n // _PILOT_ROWS,
             )
             targets = self._targets(centers, np.arange(k), -1.0)
-            _, measured = self._search(centers, np.zeros(k), targets, trial.standing, listed)
+            _, measured = self._search(centers, np.zeros(k), targets, trial.bounds, listed)
             if measured * MEASURING_COST > k * len(listed):
                 self.in_bytes = False
                 self.rows = encoded(self.points, self.origin, self.scale, in_bytes=False)
 
     def _search(
-        self, centers: np.ndarray, drift: np.ndarray, targets: Targets, standing: Standing, listed: np.ndarray
+        self, centers: np.ndarray, drift: np.ndarray, targets: Targets, bounds: RowBounds, listed: np.ndarray
     ) -> tuple[np.ndarray, int]:
         """Which rows are left open, and how many further distances were measured."""
         (n, d), words, count = self.points.x.shape, self.rows.pairs.shape[1], len(targets.clusters)
         is_open, measured = np.zeros(n, dtype=bool), []
-        shared = self.points, self.rows, centers, drift, targets, standing
+        shared = self.points, self.rows, centers, drift, targets, bounds
 
         def search(start: int, stop: int) -> None:
             scratch = new_block_scratch(words, count, d)

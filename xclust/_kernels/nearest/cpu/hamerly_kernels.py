@@ -26,7 +26,7 @@ class Targets(NamedTuple):
     rest: float  # no other centre has moved farther; -1 if there is no other
 
 
-class Standing(NamedTuple):
+class RowBounds(NamedTuple):
     """What is known of each row in one replicate."""
 
     labels: np.ndarray
@@ -107,34 +107,34 @@ def lanes_within_limit(target: int, scratch: BlockScratch) -> int:
 def _challenge(
     points: Points,
     centers: np.ndarray,
-    standing: Standing,
+    bounds: RowBounds,
     row: int,
     cluster: int,
     scale: float,
     scratch: np.ndarray,
 ) -> None:
-    holder, held = np.int64(standing.labels[row]), standing.costs[row]
+    holder, held = np.int64(bounds.labels[row]), bounds.costs[row]
     if cluster != holder:
-        standing.labels[row], standing.costs[row] = nearer_of(
+        bounds.labels[row], bounds.costs[row] = nearer_of(
             points, row, centers, cluster, holder, held, scratch
         )
-        if standing.labels[row] != holder:  # which is now one of the others
-            standing.lower[row] = min(standing.lower[row], math.sqrt(held) * scale * (1 - _SLIGHTLY))
+        if bounds.labels[row] != holder:  # which is now one of the others
+            bounds.lower[row] = min(bounds.lower[row], math.sqrt(held) * scale * (1 - _SLIGHTLY))
 
 
 @lean_kernel
 def _settle(
-    points: Points, rows: Coded, centers: np.ndarray, targets: Targets, standing: Standing,
+    points: Points, rows: Coded, centers: np.ndarray, targets: Targets, bounds: RowBounds,
     listed: np.ndarray, scale: float, scratch: BlockScratch,
 ) -> int:  # fmt: skip
     """Measure the way to each target that may win, the best first. Returns how many came after that."""
     floats, doubts, measured = scratch.floats, 0, 0
     for lane, row in enumerate(listed):
-        if floats[1, lane] <= score_limit(standing.costs[row], scale, rows.low[row]):
+        if floats[1, lane] <= score_limit(bounds.costs[row], scale, rows.low[row]):
             _challenge(
-                points, centers, standing, row, targets.clusters[scratch.places[lane]], scale, scratch.row
+                points, centers, bounds, row, targets.clusters[scratch.places[lane]], scale, scratch.row
             )
-        floats[3, lane] = score_limit(standing.costs[row], scale, rows.low[row])
+        floats[3, lane] = score_limit(bounds.costs[row], scale, rows.low[row])
         doubts |= (floats[2, lane] <= floats[3, lane]) << (lane // LANES)
     for target in range(len(targets.clusters) if doubts else 0):
         mask = lanes_within_limit(target, scratch)
@@ -143,7 +143,7 @@ def _settle(
             mask &= mask - 1
             if target != scratch.places[lane]:
                 _challenge(
-                    points, centers, standing, listed[lane], targets.clusters[target], scale, scratch.row
+                    points, centers, bounds, listed[lane], targets.clusters[target], scale, scratch.row
                 )
                 measured += 1
     return measured
@@ -152,7 +152,7 @@ def _settle(
 @unrolled
 @lean_kernel
 def search_blocks(
-    points: Points, rows: Coded, centers: np.ndarray, drift: np.ndarray, targets: Targets, standing: Standing,
+    points: Points, rows: Coded, centers: np.ndarray, drift: np.ndarray, targets: Targets, bounds: RowBounds,
     listed: np.ndarray, scale: float, is_open: np.ndarray, scratch: BlockScratch,
 ) -> int:  # fmt: skip
     """Let the `targets` compete for the `listed` rows, and mark those that another centre might still take.
@@ -163,21 +163,21 @@ def search_blocks(
     for start in range(0, len(listed), ROWS):
         block = listed[start : start + ROWS]
         for row in block:
-            own = standing.labels[row]
+            own = bounds.labels[row]
             moved = own >= 0 and drift[own] > 0
             if moved:
-                standing.costs[row] = rough_distance(points, row, centers[own])
+                bounds.costs[row] = rough_distance(points, row, centers[own])
             # A centre that has not moved cannot take a row from another that has not moved.
             is_open[row] = not whole and (moved or targets.rest > 0)
-            standing.lower[row] = np.inf if whole else (standing.lower[row] - targets.rest) * (1 - _SLIGHTLY)
+            bounds.lower[row] = np.inf if whole else (bounds.lower[row] - targets.rest) * (1 - _SLIGHTLY)
         pack_block(rows, block, scratch)
         score_block(targets, scratch)
-        measured += _settle(points, rows, centers, targets, standing, block, scale, scratch)
+        measured += _settle(points, rows, centers, targets, bounds, block, scale, scratch)
         for lane, row in enumerate(block):
-            own = math.sqrt(standing.costs[row]) * scale
-            is_open[row] &= own * (1 + _SLIGHTLY) >= standing.lower[row]
-            best_is_own = targets.clusters[scratch.places[lane]] == standing.labels[row]
+            own = math.sqrt(bounds.costs[row]) * scale
+            is_open[row] &= own * (1 + _SLIGHTLY) >= bounds.lower[row]
+            best_is_own = targets.clusters[scratch.places[lane]] == bounds.labels[row]
             half = max(0.0, scratch.floats[2 if best_is_own else 1, lane] + rows.low[row])
             # Once the row is settled, no other centre is nearer than its own.
-            standing.lower[row] = max(min(standing.lower[row], math.sqrt(2 * half)), own) * (1 - _SLIGHTLY)
+            bounds.lower[row] = max(min(bounds.lower[row], math.sqrt(2 * half)), own) * (1 - _SLIGHTLY)
     return measured

@@ -11,10 +11,10 @@ import numpy as np
 
 from xclust._kernels.costs.cpu import Points, fetch_row, nearer_of
 from xclust._kernels.nearest.cpu.coding import Coded, blank_codes, codes_from
-from xclust._kernels.nearest.cpu.elkan import Bounds, pack_panel, segment
+from xclust._kernels.nearest.cpu.elkan import PanelBounds, pack_panel, segment
 from xclust._kernels.nearest.cpu.narrow_scores import (
     USUAL_WIDTH,
-    Grid,
+    ScoreGrid,
     new_grid,
     rank_panel,
     scale_minima,
@@ -28,8 +28,8 @@ LEADS_FROM = 64  # centres: with fewer, gathering a row into a panel costs as mu
 _STRETCH = 64  # panels, which stay in the cache from one replicate to the next
 
 
-class Scratch(NamedTuple):
-    grid: Grid
+class NarrowScratch(NamedTuple):
+    grid: ScoreGrid
     ranked: np.ndarray  # each lane's best score plus its row's slack, its runner-up, and its lead
     found: np.ndarray
     listed: np.ndarray  # the rows of a stretch that are to be scored
@@ -37,10 +37,10 @@ class Scratch(NamedTuple):
     row: np.ndarray
 
 
-def new_scratch(padded_k: int, d: int) -> Scratch:
+def new_scratch(padded_k: int, d: int) -> NarrowScratch:
     ranked, panel = np.empty((3, LANES), np.float32), blank_codes(LANES, (d + 1) // 2)
     listed = np.empty(_STRETCH * LANES, np.uint64)  # unsigned, so that numba does not test for a negative
-    return Scratch(new_grid(padded_k), ranked, np.empty(LANES, np.int32), listed, panel, np.empty(d))
+    return NarrowScratch(new_grid(padded_k), ranked, np.empty(LANES, np.int32), listed, panel, np.empty(d))
 
 
 @lean_kernel
@@ -55,7 +55,13 @@ def pack_in_place(pairs: np.ndarray, panel: np.ndarray, start: int, stop: int) -
 
 @lean_kernel
 def _settle(
-    points: Points, row: int, lane: int, exact: np.ndarray, slack: np.ndarray, widest: float, scratch: Scratch
+    points: Points,
+    row: int,
+    lane: int,
+    exact: np.ndarray,
+    slack: np.ndarray,
+    widest: float,
+    scratch: NarrowScratch,
 ) -> None:
     """Unless the best centre's own `slack` settles a lane, measure the way to each centre that may win."""
     best, second = scratch.ranked[0, lane], scratch.ranked[1, lane]
@@ -115,7 +121,7 @@ def _gather(rows: Coded, listed: np.ndarray, panel: Coded, width: int) -> None:
 
 
 @lean_kernel
-def _scatter(listed: np.ndarray, scratch: Scratch, labels: np.ndarray, leads: np.ndarray) -> None:
+def _scatter(listed: np.ndarray, scratch: NarrowScratch, labels: np.ndarray, leads: np.ndarray) -> None:
     for lane in range(np.uint64(len(listed))):
         row = listed[lane]
         labels[row], leads[row] = scratch.found[lane], scratch.ranked[2, lane]
@@ -135,8 +141,8 @@ def _lead(own: float, other: float, low: float) -> Any:
 @lean_kernel
 def search_narrow(
     all_points: Points, all_rows: Coded, stride: int, exact: np.ndarray, all_centers: Coded,
-    current: np.ndarray, previous: np.ndarray, replicates: np.ndarray, bounds: Bounds, scratch: Scratch,
-    start: int, stop: int,
+    current: np.ndarray, previous: np.ndarray, replicates: np.ndarray, bounds: PanelBounds,
+    scratch: NarrowScratch, start: int, stop: int,
 ) -> None:  # fmt: skip
     """As `search_panels`, on rows packed in place. `bounds.upper` has the leads, if any are kept."""
     n, bounded, listed = current.shape[1], len(bounds.upper) > 0, scratch.listed

@@ -34,16 +34,16 @@ _MOST_FILES = 32  # a mask has a bit for each
 _LEAST_STEP = 1e-12  # its square is still far above the margin that codes have for underflow
 
 
-class Grid(NamedTuple):
+class ScoreGrid(NamedTuple):
     lines: np.ndarray  # (lines, lanes): the least score in each
     files: np.ndarray
     biases: np.ndarray  # each centre's `low` as a whole number
 
 
-def new_grid(padded_k: int) -> Grid:
+def new_grid(padded_k: int) -> ScoreGrid:
     files = min(_MOST_FILES, 4 * max(1, round(math.sqrt(padded_k) / 4)))
     minima = lanes.aligned_zeros((files + -(-padded_k // files), LANES), np.float32)
-    return Grid(minima[files:], minima[:files], np.full(padded_k, _INFINITE_BITS, np.int32))
+    return ScoreGrid(minima[files:], minima[:files], np.full(padded_k, _INFINITE_BITS, np.int32))
 
 
 @lean_kernel
@@ -94,7 +94,7 @@ def _four_scores(rows: Coded, base: int, centers: Coded, biases: np.ndarray, at:
 
 
 @lean_kernel
-def _score_any(rows: Coded, base: int, centers: Coded, grid: Grid, whole: bool) -> Any:
+def _score_any(rows: Coded, base: int, centers: Coded, grid: ScoreGrid, whole: bool) -> Any:
     files, far = grid.files, lanes.floats(np.inf)
     least, standing, line, file = far, (far, far, lanes.ints(0)), 0, 0
     for center in range(0, len(grid.biases), 4):
@@ -118,7 +118,7 @@ def _usual_score(columns: Any, pairs: np.ndarray, biases: np.ndarray, center: in
 
 
 @lean_kernel
-def _score_usual(rows: Coded, base: int, centers: Coded, grid: Grid) -> Any:
+def _score_usual(rows: Coded, base: int, centers: Coded, grid: ScoreGrid) -> Any:
     """`_score_any` in whole numbers at the usual width."""
     files, biases, at = grid.files, grid.biases, base * USUAL_WIDTH
     columns = (
@@ -153,7 +153,7 @@ def _scaled(score: Any, unit: np.float32) -> Any:
 
 
 @lean_kernel
-def rank_panel(rows: Coded, base: int, centers: Coded, common: np.float32, grid: Grid) -> Any:
+def rank_panel(rows: Coded, base: int, centers: Coded, common: np.float32, grid: ScoreGrid) -> Any:
     """The lanes' best scores, runners-up and labels; and the unit of the grid's minima, or 0 for floats.
 
     `common` is what `set_biases` returned.
@@ -172,7 +172,7 @@ def rank_panel(rows: Coded, base: int, centers: Coded, common: np.float32, grid:
 
 
 @lean_kernel
-def scale_minima(grid: Grid, unit: np.float32) -> None:
+def scale_minima(grid: ScoreGrid, unit: np.float32) -> None:
     """Make scores of those that `rank_panel` left."""
     for minima in (grid.lines, grid.files):
         for place in range(len(minima)):

@@ -31,7 +31,7 @@ class _Centers:
         upper = np.zeros((kept, _round_up(n, LANES)), np.float32)
         upper[:, n:] = -np.inf  # rows that only pad the last panel are never open
         lower = aligned_zeros((kept * (d >= WIDE), upper.shape[1] // LANES, k, LANES), np.float32)
-        self.bounds = elkan.Bounds(upper, lower, np.zeros((2, replicates, self.padded_k), np.float32))
+        self.bounds = elkan.PanelBounds(upper, lower, np.zeros((2, replicates, self.padded_k), np.float32))
 
 
 class PanelSearch:

@@ -8,7 +8,7 @@ import numpy as np
 from xclust._backends import chunks
 from xclust._kernels.costs.cpu_sparse import Entries, pair_costs
 from xclust._kernels.nearest import sparse
-from xclust._kernels.nearest.sparse import Ranking
+from xclust._kernels.nearest.sparse import SparseRanks
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
@@ -17,7 +17,7 @@ from xclust._kernels.runtime.threads import run_tasks, thread_count
 
 @lean_kernel
 def _rank_rows(
-    entries: Entries, centers: np.ndarray, origin: np.ndarray, share: float, ranking: Ranking,
+    entries: Entries, centers: np.ndarray, origin: np.ndarray, share: float, ranking: SparseRanks,
     panel: np.ndarray, sums: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
     """A base is this `share` of |c|². `panel` (d, lanes) and `sums` (2, lanes) are scratch, of zeros."""
@@ -55,16 +55,16 @@ class Search(sparse.Search):
     def _entries(self) -> Entries:
         return Entries.of(self.matrix, self.factor)
 
-    def rank(self, centers: np.ndarray, replicates: np.ndarray) -> Iterator[Ranking]:
+    def rank(self, centers: np.ndarray, replicates: np.ndarray) -> Iterator[SparseRanks]:
         centers, (n, d) = np.require(centers, requirements=("C", "W")), self.matrix.shape
         threads = thread_count(len(replicates) * centers.shape[1] * (self.matrix.nnz / 4 + n + d))
         for group in chunks(len(replicates), max(threads, (1 << 20) // n)):
             yield from self._rank_together([centers[replicate] for replicate in replicates[group]], threads)
 
-    def _rank_together(self, replicates: list[np.ndarray], threads: int) -> list[Ranking]:
+    def _rank_together(self, replicates: list[np.ndarray], threads: int) -> list[SparseRanks]:
         (n, d), k, entries = self.matrix.shape, len(replicates[0]), self._entries
         rankings = [
-            Ranking(np.zeros(n, np.int32), np.full(n, np.inf), np.full(n, np.inf), np.empty(k))
+            SparseRanks(np.zeros(n, np.int32), np.full(n, np.inf), np.full(n, np.inf), np.empty(k))
             for _ in replicates
         ]
         # Each stripe of rows makes the panels anew, so it must have more entries than a centre has.

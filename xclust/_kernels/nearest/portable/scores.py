@@ -33,7 +33,7 @@ def limit_of(best: Array, squares: Array, widest: Array, roundoff: float, underf
     return best + (2 * roundoff * reach + (roundoff * squares + underflow))
 
 
-class Scaling:
+class FrameScaling:
     """How points become float32: less the origin, and times `scale`.
 
     The greatest entry usually sets the scale. Where that would leave typical rows without squares, as a fill
@@ -71,7 +71,7 @@ class ScreenedRows:
     """Holds a float32 copy of a block, in the frame's coordinates."""
 
     def __init__(self, block: Block, frame: Frame) -> None:
-        self.block, self.frame, self.scaling = block, frame, Scaling(frame)
+        self.block, self.frame, self.scaling = block, frame, FrameScaling(frame)
 
     @cached_property
     def rows(self) -> Array:

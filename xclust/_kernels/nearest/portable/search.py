@@ -17,7 +17,7 @@ from xclust._data.segments import Active
 from xclust._kernels.nearest.portable.doubts import settle
 from xclust._kernels.nearest.portable.ranking import LEAST_GRID, Ranking, Ranks
 from xclust._kernels.nearest.portable.scores import ScreenedRows
-from xclust._kernels.nearest.portable.skips import KeptScores, Standing, changed_among, rows_in_a_tile
+from xclust._kernels.nearest.portable.skips import KeptScores, TopScores, changed_among, rows_in_a_tile
 from xclust._kernels.state import TINY, Assignment
 
 SCORES_BUDGET = 64 << 20  # bytes: more would keep the scores of larger jobs, and break the bound on scratch
@@ -44,7 +44,7 @@ class ProductSearch(ScreenedRows):
             found = self._screen_with_kept_scores(ranking, terms, widest, active, labels)
         elif may_skip and k >= LEAST_GRID:
             labels.cache = labels.cache or {}
-            found = self._screen_with_standings(ranking, terms, widest, active, labels.cache)
+            found = self._screen_with_tops(ranking, terms, widest, active, labels.cache)
         else:
             found = self._screen(ranking, terms, widest).winners
         settle(self.block, centers, origin, active, found)
@@ -97,12 +97,12 @@ class ProductSearch(ScreenedRows):
         labels.cache.follow(flat, active.host)
         return self._screen(ranking, terms, widest, kept=labels.cache).winners
 
-    def _screen_with_standings(
-        self, ranking: Ranking, terms: Array, widest: Array, active: Active, standings: dict[int, Standing]
+    def _screen_with_tops(
+        self, ranking: Ranking, terms: Array, widest: Array, active: Active, tops: dict[int, TopScores]
     ) -> Array:
         """A row keeps its label if that centre's score is still clear of the floor under the others."""
         xp, (count, k, _), replicates = namespace(terms), terms.shape, active.host.tolist()
-        known = [standings.pop(replicate) for replicate in replicates if replicate in standings]
+        known = [tops.pop(replicate) for replicate in replicates if replicate in tops]
         changes = [changed_among(terms[place, ...], each.terms) for place, each in enumerate(known)]
         if len(known) < count or sum(changed.shape[0] for changed in changes) > _MOST_CHANGED * count * k:
             known.clear()
@@ -110,11 +110,11 @@ class ProductSearch(ScreenedRows):
             states = [Ranks(*(each[place, :] for each in ranks)) for place in range(count)]
         else:
             states = [Ranks(each.labels, each.own, each.rest) for each in known]
-        for place, standing in enumerate(known):
+        for place, top in enumerate(known):
             own = slice(place, place + 1)
-            standing.rescore(self.rows, terms[place, ...], changes[place])
-            limit = self.limit(slice(0, self.rows.shape[0]), widest[own, :], standing.own[None, :])
-            (open_rows,) = xp.nonzero(standing.rest <= limit[0, :])
+            top.rescore(self.rows, terms[place, ...], changes[place])
+            limit = self.limit(slice(0, self.rows.shape[0]), widest[own, :], top.own[None, :])
+            (open_rows,) = xp.nonzero(top.rest <= limit[0, :])
             if open_rows.shape[0]:
                 found = self._screen(
                     ranking, terms[own, ...], widest[own, :], only=open_rows, with_scores=True
@@ -123,7 +123,7 @@ class ProductSearch(ScreenedRows):
                     put(whole, open_rows, part[0, :])
         for place, (winners, best, rest) in enumerate(states):
             # A row in doubt has no floor, so any label will do for it.
-            standings[replicates[place]] = Standing(terms[place, ...], winners % k, best, rest)
+            tops[replicates[place]] = TopScores(terms[place, ...], winners % k, best, rest)
         return xp.stack([state.winners for state in states])
 
     def _screen_batch(self, ranking: Ranking, terms: Array, widest: Array, active: Active) -> Array:

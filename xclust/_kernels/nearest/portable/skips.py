@@ -1,6 +1,6 @@
 """Two ways for a CPU to score only the centres that have changed since the last pass.
 
-`KeptScores` keeps every score, where they fit. A `Standing` keeps two for each row.
+`KeptScores` keeps every score, where they fit. A `TopScores` keeps two for each row.
 """
 
 from typing import NamedTuple
@@ -57,7 +57,7 @@ class KeptScores:
         return scores
 
 
-class Standing(NamedTuple):
+class TopScores(NamedTuple):
     """One replicate's `terms`; and under them each row's label, its score, and a floor under all others."""
 
     terms: Array

@@ -22,7 +22,7 @@ class _Report(NamedTuple):
     step: Step
 
 
-class Progress:
+class Scheduler:
     """Counts iterations, refills empty clusters, and stops the replicates that have converged.
 
     Waiting for a report would leave a GPU idle. So where a step can be taken back, the next is queued first.
