@@ -85,3 +85,24 @@ def test_pandas_indices(command, groups):
     assert accuracy(command.json("score", "sampled.csv", "new.csv")) == 1
     assert accuracy(command.advised("score", "shuffled.csv", "new.csv")) == 1
     assert accuracy(command.json("score", "shuffled.csv", "sorted.csv", "--pair-by", "ids")) == 1
+
+
+def test_two_columns_that_identify_rows_together(command, groups):
+    table = groups.assign(subject=np.arange(12) // 4, visit=np.arange(12) % 4, p=np.arange(12) % 2)
+    table[["subject", "visit", "kind"]].to_csv("t.csv", index=False)
+    table[["subject", "visit", "p"]].iloc[[1, 0, *range(2, 12)]].to_csv("p.csv", index=False)
+    assert accuracy(command.json("score", "t.csv:kind", "p.csv:p")) == 1
+
+
+def test_the_column_that_pairs_the_labels_is_no_feature(command, groups):
+    pytest.importorskip("openpyxl")
+    table = groups.assign(tag=IDS["scattered"])
+    table[["tag", "kind"]].to_excel("t.xlsx", index=False)
+    table[["a", "b", "tag"]].iloc[ORDER].to_csv("a.csv", index=False)
+    assert accuracy(command.advised("fit", "a.csv", *FIT, "--labels", "t.xlsx:kind")) == 1
+
+
+def test_ids_without_a_header_must_pair_up(command):
+    for name, start in (("t.txt", 100), ("p.txt", 900)):
+        Path(name).write_text("".join(f"{start + 7 * row} {row % 2}\n" for row in range(12)))
+    assert "do not pair up" in command.error("score", "t.txt", "p.txt")

@@ -63,6 +63,9 @@ def test_a_measurement_needs_no_flag(groups, name):
         ],
         *[(name, COUNTER % 3 * 40) for name in ("cluster", "kmeans_label", "Class", "subject")],
         ("day", COUNTER + 100),
+        ("obs", COUNTER + COUNTER // 5),
+        ("tweetid", SCATTERED),
+        ("labels_k3", COUNTER % 3),
         ("branch", [f"{value:07}" for value in SCATTERED]),
     ],
 )
@@ -120,6 +123,7 @@ def test_debts_and_other_currencies(command):
     [
         ("a.csv", "v", "{} kg"),
         ("a.csv", "v", "{}%"),
+        ("a.csv", "v", "{} sq ft"),
         ("a.csv", "v", "USD {}"),
         ("a.csv", "price index", "{}"),
         ("a.parquet", "v", "{}"),

@@ -66,6 +66,10 @@ SAVED = {
         "## group one of 3\n"
         + with_line(plain(f, sep=" ", header=False), 50, "## size of the second group: 50")
     ),
+    "comments like rows": lambda f: with_line(plain(f, sep=" ", header=False), 120, "# this is group 3"),
+    "levels that do not repeat": lambda f: plain(
+        f.set_axis(pd.MultiIndex.from_arrays([[*"abcde"], ["mean"] * 5]), axis=1), index=True
+    ),
     "names that look like comments": lambda f: plain(f.set_axis([f"# {i}" for i in f.index]), index=True),
     "a note at the side": lambda f: plain(f.assign(gap=None, note=pd.Series({3: "checked"}))).replace(
         "gap,note", ","

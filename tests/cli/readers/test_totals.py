@@ -66,3 +66,8 @@ def test_a_class_or_a_title_with_such_a_name_is_data(groups):
     films = [*"abcdefghijk", "Total Recall"]
     assert len(read_text(plain(groups.assign(kind=["low", "average"] * 6, film=films)))[0]) == 12
     assert len(read_text(plain(groups.assign(name=[*"abcdefghijk", "Max"])))[0]) == 12
+
+
+def test_totals_above_a_footnote(shops):
+    text = plain(pd.concat([shops, shops.sum().to_frame("Total").T]), index=True) + "Source: the tills\n"
+    np.testing.assert_array_equal(read_text(text, skip_footer=1)[0], shops)

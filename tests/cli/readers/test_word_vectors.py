@@ -10,6 +10,7 @@ RIGHT = {
     "one_quote.txt": lines(" ", quoted((2, '"'))),
     "two_quotes.txt": lines(" ", quoted((2, '"'), (9, 'so"'))),
     "spaces_in_a_word.txt": lines(" ", quoted((5, ". . ."))),
+    "tabs.vec": "14 4\n" + lines("\t", WORDS),
     "counts.vec": "14 4\n" + lines(" ", WORDS, end=" "),
 }
 
@@ -20,6 +21,7 @@ def test_the_numbers_are_found(name):
 
 
 @pytest.mark.parametrize(("count", "cause"), [(40, "is cut short"), (13, "is too long")])
-def test_the_count_of_rows_must_hold(count, cause):
+@pytest.mark.parametrize("sep", [" ", "\t"])
+def test_the_count_of_rows_must_hold(count, cause, sep):
     with pytest.raises(InputError, match=f"{cause}: its first row counts {count} vectors, but it has 14"):
-        read("a.vec", f"{count} 4\n" + lines(" ", WORDS))
+        read("a.vec", f"{count} 4\n" + lines(sep, WORDS))

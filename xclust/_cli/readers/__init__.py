@@ -57,7 +57,7 @@ def open_file(argument: str, reading: Reading) -> tuple[DataTable | Bundle, str 
         raise InputError(f"{path}: only text and IDX files are read compressed; unpack it first")
     with base.reading_file(path):
         if suffix in _WORKBOOKS:
-            return records.read_xlsx(path, reading, name), None
+            return records.read_xlsx(path, reading, name)
         if suffix in _PARQUET:
             return records.read_parquet(path, reading), name
         if opener := arrays.open_idx if _IDX_NAME.search(path.name.lower()) else _ARRAYS.get(suffix):

@@ -19,9 +19,9 @@ LEADING_ZEROS = re.compile(r"0\d+|\d{16,}")  # a number would lose its first zer
 _CURRENCY = "[$¢-¥\u20a0-\u20bf]"
 _HAS_CURRENCY = re.compile(_CURRENCY)
 _WITH_UNIT = re.compile(
-    rf"(?P<sign>[-+(]?)(?P<before>(?:[A-Z]{{0,2}}{_CURRENCY}|[<>~≤≥≈]=?) ?|(?:[A-Z]{{3}}|kr\.?|Rs\.?) )?"
+    rf"(?P<sign>[-+(]?)(?P<before>(?:[A-Z]{{0,2}}{_CURRENCY}|[<>~≤≥≈']=?) ?|(?:[A-Z]{{3}}|kr\.?|Rs\.?) )?"
     r"(?P<number>[-+]?[.,]?\d(?:[\d.,'\u2019 ]*\d)?)(?!(?:st|nd|rd|th)$)"
-    rf" ?(?P<after>{_CURRENCY}|[%‰]|°?[^\W\d_]{{1,10}}(?:/[^\W\d_]+)?[23.]?|°)?\)?"
+    rf" ?(?P<after>{_CURRENCY}|[%‰]|°?[^\W\d_]{{1,10}}(?:[/ ][^\W\d_]+)?[23.]?|°)?\)?"
 )
 _ENOUGH_VOTES = 100
 _AMOUNT = re.compile(r"[^\w\s]{0,2} ?(\w+[:=])?-?\d[\d,]*(\.\d*)?(e[+-]?\d+)? ?([^\w\s]|[a-z]{1,3})?", re.I)

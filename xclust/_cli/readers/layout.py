@@ -113,8 +113,9 @@ def _levels_of_names(table: dict[int, Row], numeric: list[int], width: int) -> L
     has_index_row = not any(index_row[1:])
     names, start = table[last][1:width], last + 1 + has_index_row
     first, index = table[last][0], [row[0] for i, row in table.items() if i >= start]
-    is_from_pandas = has_index_row or not table[top][0] or index[:1] == ["0"]
-    if not is_from_pandas or any(len(set(row)) == len(row) for row in groups):
+    has_index = index[:1] == ["0"] or (has_index_row and bool(index_row[0]))
+    are_groups = all(len(set(row)) < len(row) for row in groups) and (has_index_row or not table[top][0])
+    if not (has_index or are_groups):
         return None
     if len(set(names)) < len(names):
         names = [" ".join(levels) for levels in zip(*groups, names, strict=True)]
@@ -155,7 +156,7 @@ def _choose_header(headers: list[int], table: dict[int, Row], source: str, readi
     if upper[0].startswith("#") or len(set(upper)) < len(set(lower)) == len(lower):
         return last  # below a comment, or the names of groups of columns
     row = last + 1 + (reading.skip_rows or 0)
-    mend = f"pass --skip-rows {row - 1} if the second is the names, or --skip-rows {row} if it is units"
+    mend = f"if the second is units, pass --skip-rows {row}; if it is the names, pass --skip-rows {row - 1}"
     raise InputError(f"{source}: rows {row - 1} and {row} both look like names ({listing(lower, 4)}); {mend}")
 
 
@@ -180,6 +181,6 @@ def _numbers_are_names(first: int, table: dict[int, Row], numeric: list[int], so
     is_alone = not _evenly_rising([rest[0][j] for j in numeric])
     is_scale = len(cells) > 2 and (unlike_rest or (is_alone and (has_name or len(cells) > 5)))
     if counts_from_zero or are_years or is_scale:
-        mend = f"pass --skip-rows {first + 1} if it is names, or --skip-rows {first} if it is data"
+        mend = f"if it is data, pass --skip-rows {first}; if it is names, pass --skip-rows {first + 1}"
         raise InputError(f"{source}: row {first + 1} ({listing(cells, 5)}) could be names or data; {mend}")
     return False

@@ -1,6 +1,7 @@
 """Pairing the rows of two files: by their ids where both have them, and else by position."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from xclust._cli.readers.base import BY_POSITION, InputError, Reading, listing
 from xclust._cli.readers.cells import clean, name_key
-from xclust._cli.readers.roles import is_pandas_index
+from xclust._cli.readers.roles import are_distinct, is_pandas_index
 from xclust._text import printable
 
 _IN_ORDER = f"if the rows are in the same order, pass --pair-by {BY_POSITION}"
@@ -23,6 +24,9 @@ class RowIds:
     values: np.ndarray
     certain: bool  # it is known to be ids, so it must pair up with the other file's
     own_order: bool = False  # the file's writer sorts the rows, so their positions mean nothing
+    alone: bool = False  # the file has only this column and the labels
+    by_name: bool = False  # it pairs only with a column of its name
+    clustered: bool = False
 
     @property
     def key(self) -> str:
@@ -37,10 +41,10 @@ class RowIds:
         """The ids as a pandas index, in which 7, 7.0 and "7" are equal."""
         import pandas as pd
 
-        is_int = self.values.dtype.kind == "i"
-        return pd.Index(
-            self.values if is_int else list(map(_spelling, self.values.tolist())), tupleize_cols=False
-        )
+        values = self.values
+        if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and (values % 1 == 0).all():
+            values = values.astype(np.int64)
+        return pd.Index(values if values.dtype.kind in "iu" else list(map(_spelling, values.tolist())))
 
     @property
     def only_counts(self) -> bool:
@@ -50,6 +54,8 @@ class RowIds:
 
 
 def _spelling(cell: object) -> int | str:
+    if isinstance(cell, str) and cell[:1].isalpha() and cell.isascii() and cell.isprintable():
+        return cell.strip()  # most ids, at a tenth of the cost
     text = clean(cell.decode(errors="replace") if isinstance(cell, bytes) else cell)
     text = printable(re.sub(r"^'\s*(?=[=+\-@])", "", text))  # as `--keep` writes it
     whole = re.fullmatch(r"(-?[1-9]\d{0,17}|0)(\.0)?", text)
@@ -78,6 +84,12 @@ def paired(
             )
         return slice(None)
     own, other = pair
+    if own.clustered and other.alone and reading.pair_by is None:
+        column = shlex.quote(own.name or "0")
+        raise InputError(
+            f"{sources[1]} identifies its rows by what {sources[0]} has as a feature; to cluster it too, "
+            f"pass --pair-by ids; to leave it out, pass --drop {column}"
+        )
     if own.spelled.equals(other.spelled):
         return slice(None)
     titles = [
@@ -106,9 +118,19 @@ def _is_shuffled(ids: RowIds) -> bool:
 
 
 def _shared_ids(ours: list[RowIds], theirs: list[RowIds], wanted: str | None) -> tuple[RowIds, RowIds] | None:
-    """The two columns that are most surely the same ids, if any are."""
+    """The two columns that are most surely the same ids. None leaves the rows in their order."""
     best, best_rank = None, None
-    for own, other in ((own, other) for own in ours for other in theirs):
+    by_key = {ids.key: ids for ids in theirs if ids.key and not ids.is_index}
+    named = [(own, by_key[own.key]) for own in ours if own.key in by_key]
+    in_order = all(np.array_equal(own.values, other.values) for own, other in named)
+    if (
+        in_order
+        and wanted is None
+        and any(are_distinct(own.values) and not own.clustered for own, _ in named)
+    ):
+        return None
+    others = [(own, other) for own in ours if not own.by_name for other in theirs if not other.by_name]
+    for own, other in named + others:
         if wanted not in (None, "ids") and name_key(wanted or "") not in (own.key, other.key):
             continue
         overlap = float(own.spelled.isin(other.spelled).mean())
@@ -126,4 +148,14 @@ def _shared_ids(ours: list[RowIds], theirs: list[RowIds], wanted: str | None) ->
         rank = (-indices, distinct, alike, own.certain + other.certain, same, own.spelled.is_unique)
         if fits and (best_rank is None or rank > best_rank):
             best, best_rank = (own, other), rank
+    if named and wanted in (None, "ids") and (best is None or not best[1].spelled.is_unique):
+        # No one column tells the rows apart, as with a subject and a visit, but together they may.
+        if all(own.spelled.equals(other.spelled) for own, other in named):
+            return None
+        return _together([own for own, _ in named]), _together([other for _, other in named])
     return best
+
+
+def _together(columns: list[RowIds]) -> RowIds:
+    cells = [",".join(map(str, row)) for row in zip(*(ids.spelled for ids in columns), strict=True)]
+    return RowIds(",".join(ids.name or "" for ids in columns), np.array(cells, object), True)

@@ -18,7 +18,7 @@ from xclust._cli.readers.layout import SAMPLE_ROWS, find_layout
 from xclust._cli.readers.table import WORDS, DataTable, filled, table_of
 
 _LIBSVM = re.compile(r"(\S+)(\s+qid:\d+)?(\s+\d+:[^\s:]+)*\s*")
-_COUNTS = re.compile(r"(\d+) (\d+)\s*")
+_COUNTS = re.compile(r"(\d+)[ \t](\d+)\s*")
 Sheet = dict[int, dict[int, object]]  # the cells that are not empty, by row and column
 
 
@@ -39,7 +39,8 @@ def read_libsvm(lines: Iterable[str], path: Path, reading: Reading) -> Bundle:
 def vector_width(lines: list[str]) -> int:
     """The length of the vectors, if each line is another word and then numbers, or follows their counts."""
     rows = [line.rstrip(" \n").split(" ") for line in lines if line.strip()]
-    if len(rows) > 1 and (counts := _COUNTS.fullmatch(lines[0])) and len(rows[1]) - 1 == int(counts[2]) > 1:
+    counts = _COUNTS.fullmatch(lines[0]) if len(rows) > 1 else None
+    if counts and len(rows[1]) + "".join(rows[1]).strip().count("\t") - 1 == int(counts[2]) > 1:
         return int(counts[2])
     words, lengths = [row[0] for row in rows], [len(row) - 1 for row in rows]
     numbers = all(re.fullmatch(r"[-+.\deE]*\d", cell) for row in rows for cell in row[-lengths[0] :])
@@ -54,7 +55,7 @@ def read_word_vectors(lines: Iterable[str], path: Path, reading: Reading, width:
 
     def vectors() -> Iterator[str]:
         for row, line in enumerate(lines, (reading.skip_rows or 0) + 1):
-            word, *values = line.rstrip(" \n").rsplit(" ", width)
+            word, *values = line.replace("\t", " ").rstrip(" \n").rsplit(" ", width)
             if not rows and (counts := _COUNTS.fullmatch(line)):
                 counted.append(int(counts[1]))
                 reading.notes.append(f"{path}: passed over row {row}, which counts {counts[1]} words")
@@ -128,13 +129,15 @@ def _json_column(cells: list[Any]) -> np.ndarray:
     return np.array([str(cell) if isinstance(cell, list) else cell for cell in cells], object)
 
 
-def read_xlsx(path: Path, reading: Reading, wanted: str | None) -> DataTable:
+def read_xlsx(path: Path, reading: Reading, wanted: str | None) -> tuple[DataTable, str | None]:
+    """The table, and `wanted` unless it names a sheet: it may name a column of the only table."""
     openpyxl = require("openpyxl", "reading xlsx")
     unpacked_size(path)
     quiet = warnings.catch_warnings(action="ignore", category=UserWarning)  # about styles, which are not read
     with quiet, closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
         sheets = {sheet.title: _filled_cells(sheet) for sheet in book.worksheets}
-    sheet = sheets[name := _choose_sheet(sheets, wanted, str(path))]
+    column = None if name_key(wanted or "") in map(name_key, sheets) else wanted
+    sheet = sheets[name := _choose_sheet(sheets, None if column else wanted, str(path))]
     source = f"{path}:{name}" if len(sheets) > 1 else str(path)
     corners = [(i + 1, max(row) + 1) for i, row in sheet.items()] or [(0, 0)]
     height, width = np.max(corners, axis=0)
@@ -156,7 +159,7 @@ def read_xlsx(path: Path, reading: Reading, wanted: str | None) -> DataTable:
         for own, values in zip(table.names or [], table.columns, strict=False)
     ):
         _check_formulas_have_values(openpyxl, path, name, sheet)
-    return table
+    return table, column
 
 
 def _check_formulas_have_values(openpyxl: Any, path: Path, name: str, values: Sheet) -> None:

@@ -26,12 +26,14 @@ _ID = re.compile(rf"(.* )?(u|uu|gu|{_THINGS})?id(s|entifier)?( [\dxy]+)?")
 _POSITION = re.compile(r"#|index|idx|row|no|nr|s ?no|sr no|rownames")
 _ANY_INDEX = re.compile(r".* (index|idx)")
 _MAY_NAME = re.compile(
-    rf"(.* )?({_THINGS})?(key|number|num|no|nr|nbr|code|serial|ref|pk|#)|id .*|.*nummer|{_THINGS}"
-    r"|(.* )?(zip|zipcode|postcode|phone|telephone|ssn|mrn|sku|isbn|ean|upc|barcode|fips|timestamp|date)"
+    rf"(.* )?({_THINGS}|id)?(key|number|num|no|nr|nbr|code|serial|ref|pk|#)|id .*|.*nummer|{_THINGS}"
+    r"|(.* )?(zip|zipcode|postcode|phone|telephone|ssn|mrn|sku|isbn|ean|upc|barcode|fips|locator|timestamp|date)"
 )
+_PLAIN_WORD = r"\w*(ac|gr|hum|val|sol|flu|liqu|lip|pa|rap|hybr|o|\b[bmak])id$"  # acid, grid, steroid
+_GLUED_ID = re.compile(rf"(.* )?(?!{_PLAIN_WORD})\w+id")
 _CLASSES = re.compile(
-    r"(.* )?(cluster|labels?|class|target|category|segment|pred|predicted|prediction)( \d+)?"
-    r"|clusters|classes|group|outcome|kmeans|y true"
+    r"(.* )?(cluster|labels?|class|target|category|segment|pred|predicted|prediction)(( k)? \d+)?"
+    r"|clusters|classes|group|outcome|y true|(.* )?(kmeans|k means|leiden|louvain|dbscan|assignment)( \d+)?"
 )
 _FEWEST_TO_COUNT = 10  # fewer measurements are often consecutive by chance
 _MOST_UNITS = 4  # more are the letters of codes, as in seat 12A
@@ -105,13 +107,14 @@ def _judge_whole_numbers(words: str, numbers: np.ndarray, leads_without_header: 
         return Verdict(Role.IDENTIFIER)  # the rows' positions before some were filtered out
     if words.startswith("id ") and are_distinct(numbers):
         return Verdict(Role.IDENTIFIER)
-    if counts:
+    if counts or _nearly_counts_rows(numbers):
         return Verdict(Role.DOUBTFUL, "it counts the rows")
     if _CLASSES.fullmatch(words):
         return Verdict(Role.DOUBTFUL, "it is named like classes or clusters")
-    if position or naming:
+    of_things = index and re.match(rf"({_THINGS}) ", words)
+    if position or naming or of_things or (_GLUED_ID.fullmatch(words) and numbers.max() > 1):
         return Verdict(Role.DOUBTFUL, "it is named like an id")
-    if index and (are_distinct(numbers) or re.match(rf"({_THINGS}) ", words)):
+    if index and are_distinct(numbers):
         return Verdict(Role.DOUBTFUL, "an index may be a position or a measure", True)
     return Verdict(Role.FEATURE)
 
@@ -159,3 +162,14 @@ def counts_rows(numbers: np.ndarray) -> bool:
         return False
     spans_them = float(numbers.max()) - float(numbers.min()) == len(numbers) - 1  # spares most the sort
     return spans_them and bool((np.diff(np.sort(numbers)) == 1).all())
+
+
+def _nearly_counts_rows(numbers: np.ndarray) -> bool:
+    """Whether these are the positions of rows from which a few were removed."""
+    count = len(numbers)
+    return (
+        count >= _FEWEST_TO_COUNT
+        and 0 <= numbers.min() <= 1
+        and numbers.max() < 1.5 * count
+        and are_distinct(numbers)
+    )

@@ -49,7 +49,7 @@ def table_features(table: DataTable, names: str | None, like: Origin | None, rea
     flat, width = all(table.columns[j].ndim == 1 for j in chosen), len(table.columns)
     origin = Origin(titles, chosen, width) if flat else Origin(None, None, width, ",".join(titles or []))
     x = _matrix(table, chosen, reading)
-    if reading.skip_footer is None:
+    if reading.skip_footer != 0:
         totals.refuse_unnamed(table, x)
     return Features(x, origin)
 
@@ -242,7 +242,7 @@ def _describe_fault(
         ]
     if index == 0 and not table.typed and (stray or not table.names):
         mends += [f"if the data starts below this row, pass --skip-rows {row}"]
-    elif stray and below < 10:
+    elif stray and below < 10 and not any(np.isfinite(table.numbers(own)[index:]).any() for own in chosen):
         mends += [f"if the data ends above this row, pass --skip-footer {below + table.footer}"]
     if not damaged:
         mends += ["to pass over such rows, pass --drop-missing"]

@@ -1,7 +1,7 @@
 """A table in memory: finding its columns, its labels and its ids."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -154,16 +154,21 @@ class DataTable:
         )
 
     def ids(self, features: list[int] | None = None) -> list[RowIds]:
-        """The columns, other than the labels and `features`, that may identify the rows."""
+        """The columns, other than the labels, that may identify the rows. `features` are being clustered."""
         found = []
         for j, values in enumerate(self.columns):
             if values.ndim > 1 or self.taken.get(j) == "labels":
                 continue
             role, words = self.verdict(j).role, self.taken.get(j) == WORDS
-            is_measured = role is Role.FEATURE and (j in (features or []) or not is_whole(self.numbers(j)))
-            if words or not (is_measured or role is Role.EMPTY):
-                name = self.names[j] if self.names else None
-                found.append(RowIds(name, values, words or role is Role.IDENTIFIER, words))
+            if not words and (role is Role.EMPTY or (role is Role.FEATURE and not is_whole(self.numbers(j)))):
+                continue
+            alone = len(self.columns) == 2 and "labels" in self.taken.values()
+            certain = words or role is Role.IDENTIFIER or (alone and not self.names and are_distinct(values))
+            ids = RowIds(self.names[j] if self.names else None, values, certain, own_order=words, alone=alone)
+            # Whole measurements are many in a table of counts, so past the first few only a name pairs them.
+            found.append(
+                replace(ids, by_name=role is Role.FEATURE and j > 2, clustered=j in (features or []))
+            )
         return found
 
 

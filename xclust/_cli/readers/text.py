@@ -28,7 +28,7 @@ _SPACES = " "
 _ONE_COLUMN = "\x1f"  # a separator that no file has
 _SEPARATORS = ("\t", ";", "|", ",", _SPACES)  # on a tie, the one least likely to be part of a cell
 _COMMENT = re.compile(r"\s*(#|%+\s|%%|//)")
-_STRAY = "a quote is opened and never closed in the row; close it, or pass --no-quotes if quotes are text"
+_STRAY = "a quote is opened and never closed in the row; close it, or if quotes are text, pass --no-quotes"
 
 
 def read_delimited(file: TextIO, lines: list[str], path: Path, reading: Reading) -> DataTable:
@@ -142,9 +142,9 @@ def _read_without_comments(
 
 def _records(lines: Iterable[str], sep: str, quoting: Any) -> Iterator[tuple[Row, list[str]]]:
     """Each row, and the lines that it spans: a quoted cell can have several."""
-    if sep == _SPACES:
-        lines = (line.replace("\t", " ").strip().removeprefix("# ") for line in lines)
     (parsed, raw), done = tee(lines), 0
+    if sep == _SPACES:
+        parsed = (line.replace("\t", " ").strip().removeprefix("# ") for line in parsed)
     for row in (reader := csv.reader(parsed, delimiter=sep, skipinitialspace=True, quoting=quoting)):
         yield row, list(islice(raw, reader.line_num - done))
         done = reader.line_num
@@ -159,7 +159,10 @@ def _sample(lines: list[str], sep: str, quoting: Any) -> tuple[list[Row], list[l
 
 def _swallows_rows(row: Row, span: list[str], sep: str) -> bool:
     """Whether most of the lines of one row would be such rows themselves, if quotes were plain text."""
-    numbers, lines = sum(map(is_number, row)), [line.split(sep) for line in span[:99] if line.strip()]
+    numbers, lines = (
+        sum(map(is_number, row)),
+        [line.split(sep.strip(_SPACES) or None) for line in span[:99] if line.strip()],
+    )
     whole = [cells for cells in lines if len(cells) >= len(row) and any(map(is_number, cells))]
     alike = sum(sum(is_number(c) or is_missing(c.strip()) for c in cells) >= numbers for cells in whole)
     return alike >= max(2, len(lines) / 2) and not any(map(BRACKETED.match, row))
@@ -193,5 +196,5 @@ def _check_commas_separate(above: list[Row], body: list[Row], source: str) -> No
     """One name above rows like 5,1 may head a single column with decimal commas."""
     widths, lines = [filled_width(row) for row in above if any(row)], [",".join(r) for r in body if any(r)]
     if widths[-1:] == [1] and lines and all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in lines):
-        mend = "pass --sep ';' --decimal , for one, or --sep , for two"
+        mend = "for one, pass --sep ';' --decimal , and for two, pass --sep ,"
         raise InputError(f"{source}: {lines[0]!r} could be one number or two; {mend}")

@@ -15,25 +15,26 @@ _TOTAL = (
 _MIDDLE = r"overall|mean|average|avg|median|mittelwert"
 _AMBIGUOUS = r"all|min(imum)?|max(imum)?|count|std|sd|st\.? ?dev"  # Max may be a person, and SD a state
 _HAS_NAME = re.compile(rf"\b({_TOTAL}|{_MIDDLE}|{_AMBIGUOUS})\b", re.I)
-_ROUNDING = 2e-3  # a spreadsheet saves the digits that it shows
+_ROUNDING = 0.01  # a spreadsheet saves the digits that it shows
 _STATISTICS = (np.sum, np.mean, np.median, np.min, np.max, len, np.std, lambda v: np.std(v, ddof=1))
 _MOST_AT_THE_END = 8
 
 
 def pass_over(table: DataTable, reading: Reading) -> None:
-    """Remove the rows of `--skip-footer`, or else those that both name and numbers show to be summaries."""
-    count = len(table.rows)
-    if reading.skip_footer is None:
+    """Remove the rows of `--skip-footer`, and those that both name and numbers show to be summaries."""
+    if reading.skip_footer:
+        count = len(table.rows)
+        _remove(table, [], max(0, count - reading.skip_footer), "--skip-footer")
+    if reading.skip_footer != 0:
         end = _end_of_data(table)
-        rows = [*_subtotals(table, end), *range(end, count)]
-    else:
-        end = max(0, count - reading.skip_footer)
-        rows = list(range(end, count))
-    if rows:
-        why = "totals" if reading.skip_footer is None else "--skip-footer"
+        _remove(table, _subtotals(table, end), end, "totals")
+
+
+def _remove(table: DataTable, within: list[int], end: int, why: str) -> None:
+    if rows := [*within, *range(end, len(table.rows))]:
         table.notes.append(f"{table.source}: passed over row {listing(table.rows[rows])} ({why})")
+        table.footer += len(table.rows) - end
         table.remove_rows(rows)
-        table.footer = count - end
 
 
 def _name_of(table: DataTable, index: int) -> tuple[str, bool] | None:
@@ -129,7 +130,8 @@ def refuse_unnamed(table: DataTable, x: np.ndarray) -> None:
 
 def _either(table: DataTable, index: int, cause: str) -> str:
     footer = len(table.rows) - index + table.footer
+    keep = "move it up" if table.footer else "pass --skip-footer 0"
     return (
-        f"{table.source}: row {table.rows[index]} {cause}; if it is data, pass --skip-footer {table.footer}; "
+        f"{table.source}: row {table.rows[index]} {cause}; if it is data, {keep}; "
         f"if it holds totals, remove it or pass --skip-footer {footer}"
     )
