@@ -22,9 +22,12 @@ BUDGET = 570  # seconds: ten minutes, less the time to start and to stop
 _KERNEL_TESTS = [
     "tests/kernels",
     "tests/gpu",
-    *(f"tests/kmeans/test_{name}.py" for name in ("hard_cases", "batch", "codebook")),
+    *(f"tests/kmeans/{name}" for name in ("test_hard_cases.py", "batch", "codebook")),
 ]
-_MAIN_TESTS = ["tests/gpu/test_main_job.py", "tests/kmeans/test_lloyd.py::test_iris_from_its_first_rows"]
+_MAIN_TESTS = [
+    "tests/gpu/test_main_job.py",
+    "tests/kmeans/lloyd/test_lloyd.py::test_iris_from_its_first_rows",
+]
 _TOY_TESTS = ["tests/kernels/counts/test_counts.py", "tests/gpu/test_libraries.py"]
 
 
