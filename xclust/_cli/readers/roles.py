@@ -27,7 +27,8 @@ _POSITION = re.compile(r"#|index|idx|row|no|nr|s ?no|sr no|rownames")
 _ANY_INDEX = re.compile(r".* (index|idx)")
 _MAY_NAME = re.compile(
     rf"(.* )?({_THINGS}|id)?(key|number|num|no|nr|nbr|code|serial|ref|pk|#)|id .*|.*nummer|{_THINGS}"
-    r"|(.* )?(zip|zipcode|postcode|phone|telephone|ssn|mrn|sku|isbn|ean|upc|barcode|fips|locator|timestamp|date)"
+    r"|(.* )?(zip|zipcode|postcode|phone|telephone|ssn|mrn|sku|isbn|ean|upc|barcode|fips|locator)"
+    r"|(.* )?(timestamp|date)"
 )
 _PLAIN_WORD = r"\w*(ac|gr|hum|val|sol|flu|liqu|lip|pa|rap|hybr|o|\b[bmak])id$"  # acid, grid, steroid
 _GLUED_ID = re.compile(rf"(.* )?(?!{_PLAIN_WORD})\w+id")
