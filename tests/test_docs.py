@@ -1,15 +1,18 @@
 """The code in the README, the pages and the docstrings runs, and the API page is current.
 
-The `python` blocks of a page run in order, in one namespace and an empty directory. `pycon` blocks are
-doctests. A block that needs a GPU or `torchrun` goes right below the line `<!-- not run: the reason -->`.
+The `python` blocks of a page run in order, in one namespace and an empty directory. Each must print what the
+`text` block right below it shows, or nothing. XCLUST_REFRESH_DOCS=1 writes those outputs into the pages.
+A block that needs a GPU or `torchrun` goes right below the line `<!-- not run: the reason -->`.
 """
 
 import doctest
 import importlib
+import os
 import re
 import runpy
 import shlex
 import sys
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,7 +25,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name != "api.md"]
 SITE = Path(xclust.__file__).parents[1]
 MODULES = [path for path in sorted(SITE.glob("xclust/**/*.py")) if ">>>" in path.read_text(encoding="utf-8")]
-BLOCK = re.compile(r"^(<!-- not run: .+ -->\n+)?```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^(?P<not_run><!-- not run: [^\n]+ -->\n+)?```python\n(?P<code>.*?)^```\n"
+    r"(?P<shown>\n```text\n(?P<output>.*?)^```\n)?",
+    re.MULTILINE | re.DOTALL,
+)
 # Each optional library, and the code that needs it.
 NEEDS = {
     "matplotlib": r"\bplot\.|import matplotlib|from matplotlib",
@@ -35,9 +42,18 @@ NEEDS = {
 
 
 def runnable_blocks(page):
-    text = page.read_text(encoding="utf-8")
-    blocks = (block for block in BLOCK.finditer(text) if not block[1])
-    return [(block[2], block[3], text.count("\n", 0, block.start(3))) for block in blocks]
+    return [block for block in BLOCK.finditer(page.read_text(encoding="utf-8")) if not block["not_run"]]
+
+
+def with_output(block, output):
+    code = block[0].removesuffix(block["shown"] or "")
+    return f"{code}\n```text\n{output}```\n" if output else code
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def require_libraries(code):
@@ -62,16 +78,18 @@ def _scratch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES)), ids=lambda page: page.name)
-def test_page(page):
-    blocks, names = runnable_blocks(page), {"__name__": "__main__"}
-    require_libraries("\n".join(code for _, code, _ in blocks))
-    for language, code, line in blocks:
-        if language == "python":
-            exec(compile("\n" * line + code, str(page), "exec"), names)
+def test_page(page, capsys):
+    names = {"__name__": "__main__"}
+    for block in runnable_blocks(page):
+        require_libraries(block["code"])  # so the blocks before it are checked without that library
+        line = block.string.count("\n", 0, block.start("code"))
+        exec(compile("\n" * line + block["code"], str(page), "exec"), names)
+        output = capsys.readouterr().out
+        if os.environ.get("XCLUST_REFRESH_DOCS"):
+            text = page.read_text(encoding="utf-8")
+            page.write_text(text.replace(block[0], with_output(block, output), 1), encoding="utf-8")
         else:
-            test = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), line)
-            run_doctest(test)
-            names |= test.globs
+            assert output == (block["output"] or ""), f"{page.name}:{line}; XCLUST_REFRESH_DOCS=1 rewrites it"
 
 
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: path.relative_to(SITE).as_posix())
@@ -102,6 +120,13 @@ def test_the_commands_run_as_typed_after_the_install_line(monkeypatch, capsys):
         assert main(words) == 0, (words, capsys.readouterr().err)
 
 
+def test_the_alpine_line_installs_every_dependency_but_numba():
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    page = (ROOT / "docs/platforms.md").read_text(encoding="utf-8")
+    named = re.search(r"pip install (.+) && pip install --no-deps", page)[1].split()
+    assert set(named) == {re.match(r"[\w-]+", line)[0] for line in required} - {"numba"}
+
+
 def test_the_api_page_is_current():
     require_libraries("xclust.torch xclust.plot.")
     written = (ROOT / "docs/api.md").read_text(encoding="utf-8")
@@ -110,5 +135,8 @@ def test_the_api_page_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text(encoding="utf-8")))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
