@@ -15,7 +15,7 @@ from benchmarks import data
 from benchmarks.timing import DATA, Row, race
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.rows.distances import distance_named
-from xclust._kmeans.rows.rows import open_rows
+from xclust._kmeans.rows.opening import open_rows
 from xclust._kmeans.seeding.plus_plus import plus_plus_starts
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ MANY_CENTERS = 200  # from here a CPU gains more from products in blocks than fr
 WIDE = 32  # columns: with fewer, a score costs a CPU no more than looking at its bound
 _MOST_BITS = 50  # a GPU rounds by adding 1.5 * 2**52
 _WIDEST_RANGE = 1040  # bits; in units of the first limb, the last digit is still a float64
+
+Kept = TypeVar("Kept")
 
 
 class Frame(NamedTuple):
@@ -93,7 +95,8 @@ class Assignment:
     current: Array
     previous: Array
     may_cache: bool  # many passes follow, and no other block competes for a cache's budget
-    cache: Any = None
+    memory: object = None  # what the search that finds these labels keeps between passes; see `remembered`
+    cache: Any = None  # only for the assigner that limits sizes
 
     @classmethod
     def blank(cls, like: Array, replicates: int, rows: int, may_cache: bool = False) -> "Assignment":
@@ -102,6 +105,18 @@ class Assignment:
             xp.full((replicates, rows), -1, dtype=xp.int32, device=like.device) for _ in range(2)
         )
         return cls(current, previous, may_cache)
+
+    def remembered(self, kind: type[Kept], make: Callable[[], Kept]) -> Kept:
+        """The search's memory of earlier passes, or a new one, which is kept only if it `may_cache`.
+
+        A memory of another `kind` is that of a search which has been replaced, and is dropped.
+        """
+        if isinstance(self.memory, kind):
+            return self.memory
+        self.memory, made = None, make()
+        if self.may_cache:
+            self.memory = made
+        return made
 
     def store(self, active: Active, found: Array) -> None:
         """Make `found` (active, rows) the current labels of the active replicates."""

@@ -19,7 +19,8 @@ from xclust._kmeans.lloyd.snapshot import KMeansState
 from xclust._kmeans.merging.refine import refine_centers
 from xclust._kmeans.options import Options, check_options
 from xclust._kmeans.result import KMeansResult
-from xclust._kmeans.rows.rows import Rows, open_rows
+from xclust._kmeans.rows.opening import open_rows
+from xclust._kmeans.rows.rows import Rows
 from xclust._kmeans.rows.sample import sample_of
 from xclust._kmeans.starts import RandomStreams, choose_starts
 from xclust._kmeans.tree import labelled_by_leaves

@@ -52,11 +52,7 @@ def choose_starts(assigner: Assigner, k: int, options: Options, streams: RandomS
         starts = _drawn(assigner, k, options, streams)
     else:
         starts = _around_pins(assigner, rows.pins, k, options, streams)
-    if not rows.sparse:
-        return rows.rounded(starts)
-    for start in starts if rows.single else ():  # in place, as all of them may be larger than the rows
-        start[...] = rows.rounded(start)
-    return starts
+    return rows.rounded_starts(starts)
 
 
 def _drawn(

@@ -9,7 +9,7 @@ from xclust._backends import as_array, move_like, to_host
 from xclust._data.segments import Active
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.rows.distances import distance_named
-from xclust._kmeans.rows.rows import open_rows
+from xclust._kmeans.rows.opening import open_rows
 
 
 def model(centers):

@@ -11,7 +11,7 @@ from xclust._kernels.seeds.lattice import Round
 from xclust._kernels.seeds.portable import _take_turns
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.rows.distances import distance_named
-from xclust._kmeans.rows.rows import open_rows
+from xclust._kmeans.rows.opening import open_rows
 from xclust._kmeans.seeding import plus_plus as seeding
 from xclust._kmeans.seeding.random_rows import random_starts
 

@@ -25,10 +25,10 @@ class Takeover:
             self._search.assign(centers, active, labels)
             return
         # The kernels' bounds hold only for labels of their own, so those are kept apart.
-        own, (replicates, rows) = labels.cache, labels.current.shape
-        if not isinstance(own, Assignment):
-            own = Assignment.blank(np.empty(0), replicates, rows, labels.may_cache)
-            labels.cache = own if labels.may_cache else None
+        replicates, rows = labels.current.shape
+        own = labels.remembered(
+            Assignment, lambda: Assignment.blank(np.empty(0), replicates, rows, labels.may_cache)
+        )
         self._search.assign(to_host(centers), Active(active.host, own.current), own)
         labels.store(active, move_like(own.current[active.host], labels.current))
 

@@ -10,6 +10,7 @@ from xclust._backends import (
     Array,
     backend_of,
     chunks,
+    cityblock_distances,
     move_like,
     namespace,
     pick,
@@ -62,6 +63,20 @@ def choose(lattice: Lattice, uniforms: np.ndarray, rounds: list[Round]) -> Choic
         columns[..., tile], squares[..., tile] = points.mT, squared_lengths(points)
     between, weights = by_products(codes, squares, columns), move_like(lattice.weights, codes, xp.float64)
     return choose_among(SeedSample(between, weights, FARTHEST, whole=True), uniforms, rounds)
+
+
+def euclidean_sample(points: Array, shares: np.ndarray) -> SeedSample:
+    """A sample of float64 `points`, no entry of which is beyond 2."""
+    d = points.shape[-1]
+    # Taking the error bound off makes a row's distance to its copies zero, however far out they lie.
+    squares = namespace(points).vecdot(points, points) * (1 - (d + 4) * 2.0**-52)
+    return SeedSample(by_products(points, squares), move_like(shares, points), 16 * d)
+
+
+def cityblock_sample(points: Array, shares: np.ndarray) -> SeedSample:
+    """The same by cityblock distance."""
+    weights, farthest = move_like(shares, points), 4 * points.shape[-1]
+    return SeedSample(lambda indices: cityblock_distances(pick(points, indices), points), weights, farthest)
 
 
 def choose_among(sample: SeedSample, uniforms: np.ndarray, rounds: list[Round]) -> Choice:

@@ -28,8 +28,9 @@ _TOP = 60  # points come just below 2**this, where float32 centres have room for
 
 
 class Problems(Rows):
-    """`real` marks the (B, n) rows that count, and `shares` has their weights; both are on the host.
+    """The rows of B problems, which `problems_of` has already checked and scaled.
 
+    `real` marks the (B, n) rows that count, and `shares` has their weights; both are on the host.
     `sizes` is the greatest magnitude in each of the (B, d) columns of points, which are `scales` times rows.
     """
 
@@ -37,15 +38,12 @@ class Problems(Rows):
         self, block: Block, distance: Distance, path: KernelPath,
         real: np.ndarray, shares: np.ndarray, sizes: np.ndarray, scales: np.ndarray,
     ) -> None:  # fmt: skip
-        self.block, self.distance, self.path, self.shards = block, distance, path, Shards()
+        blocks = Blocks(Source(block.x, block.x), (1, 1), lambda x: x, whole=True)
+        blocks.resident = 1
+        blocks.load(lambda x, piece: block)
+        super().__init__(blocks, distance, path, Shards(), [block.length])
+        self.block, self.count, self.stride, self.weights = block, block.segments, block.length, block.weights
         self.real, self.shares, self.sizes, self.scales = real, shares, sizes, scales
-        self.blocks = Blocks(Source(block.x, block.x), (1, 1), lambda x: x, whole=True)
-        self.blocks.resident = 1
-        self.blocks.load(lambda x, piece: block)
-        (self.n, self.d), self.single, self.count = block.x.shape, self.blocks.source.single, block.segments
-        self.first, self.total_rows, self.stride, self.sparse = 0, block.length, block.length, False
-        self.like = to_float64(namespace(block.x).empty(0, device=block.x.device))
-        self.xp, self.weights, self.weight_unit = namespace(self.like), block.weights, 1.0
         self.largest = 2.0**_TOP if distance.rule == Rule.MEAN else 1.0
         self.all = Active(np.arange(self.count), self.like)
 

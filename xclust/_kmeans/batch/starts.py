@@ -16,7 +16,7 @@ from xclust._backends import (
 )
 from xclust._kernels.seeds import seeds_on
 from xclust._kernels.seeds.lattice import Lattice, fitting
-from xclust._kernels.seeds.portable import choose_among
+from xclust._kernels.seeds.portable import choose_among, euclidean_sample
 from xclust._kmeans.batch.problems import Problems
 from xclust._kmeans.batch.survey import BatchAssigner, BatchSurvey
 from xclust._kmeans.seeding import plus_plus
@@ -89,7 +89,7 @@ def _seed(
         if len(coarse := np.flatnonzero(~plus_plus.is_fine(rows.d, shares, costs))):
             scales = np.full(len(coarse), 1 / rows.largest)
             points = _offsets(survey, own[coarse], kept[coarse], scales, rows.xp.float64)
-            exact = plus_plus.euclidean_sample(to_host(points) if on_host(points) else points, shares[coarse])
+            exact = euclidean_sample(to_host(points) if on_host(points) else points, shares[coarse])
             chosen[coarse] = choose_among(exact, uniforms[own[coarse]], rounds)[0]
         found.append(np.take_along_axis(kept, chosen, axis=1))
     return np.concatenate(found)

@@ -28,8 +28,9 @@ from xclust._kernels.state import TINY
 from xclust._kmeans.codebook.prepared import Query, find_few, shortlist_for
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.rows.distances import Distance, distance_named
+from xclust._kmeans.rows.opening import open_rows
 from xclust._kmeans.rows.path import Work, effort_of, on_path
-from xclust._kmeans.rows.rows import LARGEST, Rows, column_sizes, largest_entry, open_rows
+from xclust._kmeans.rows.rows import LARGEST, Rows, column_sizes, largest_entry
 from xclust._shards import Shards
 
 _FEW_ROWS = 256

@@ -83,7 +83,7 @@ def _place_of(centers: Any, rows: Query) -> tuple[dict[tuple[Any, ...], _Prepare
     # Memory that only one stream has used is safe to read and to free without waiting.
     arrays = as_array(centers), rows.target
     places = [(type(each), str(each.device), backend_of(each).stream(each)) for each in arrays]
-    return _kept_for(centers), (*places, rows.path, rows.distance.has_sums)
+    return _kept_for(centers), (*places, rows.path, type(rows.distance))
 
 
 def _kept_for(centers: Any) -> dict[tuple[Any, ...], _Prepared]:

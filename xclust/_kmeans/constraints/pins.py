@@ -1,7 +1,8 @@
 """Rows whose clusters are known."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +15,13 @@ from xclust._kmeans.lloyd.iteration import update_for
 from xclust._kmeans.rows.survey import Survey
 
 
+@dataclass(kw_only=True)
+class _Overruled(Assignment):
+    """Labels after the pins. A search relies on the labels that it left, so it has its own."""
+
+    nearest: Assignment
+
+
 class Pinned(Assigner):
     """Gives a pinned row its cluster, and any other what `inner` does."""
 
@@ -23,18 +31,22 @@ class Pinned(Assigner):
         self._pins = [move_like(pins[piece], self.rows.like) for piece in self.rows.blocks.slices]
 
     def blank(self, replicates: int, *, many_passes: bool) -> list[Assignment]:
-        """A search relies on the labels that it left, so it has its own, in the `cache` of these."""
-        labels = super().blank(replicates, many_passes=False)
-        for own, nearest in zip(labels, self.inner.blank(replicates, many_passes=many_passes), strict=True):
-            own.cache = nearest
-        return labels
+        pairs = (
+            super().blank(replicates, many_passes=False),
+            self.inner.blank(replicates, many_passes=many_passes),
+        )
+        return [
+            _Overruled(own.current, own.previous, False, nearest=nearest)
+            for own, nearest in zip(*pairs, strict=True)
+        ]
 
     def assign(
         self, centers: Array, active: Active, labels: list[Assignment], update: Listener | None = None,
         *, last: bool = False,
     ) -> None:  # fmt: skip
         overrule = _Overrule(zip(self._pins, labels, strict=True), update)
-        self.inner.assign(centers, active, [own.cache for own in labels], overrule, last=last)
+        nearest = [cast(_Overruled, own).nearest for own in labels]
+        self.inner.assign(centers, active, nearest, overrule, last=last)
 
 
 class _Overrule(NamedTuple):

@@ -12,12 +12,10 @@ from xclust._backends import (
     namespace,
     pick,
     sum_by_label,
-    tiles,
     to_float64,
     to_host,
 )
 from xclust._data.delivery import center_dtype, deliver
-from xclust._data.sparse import sparse_sums
 from xclust._kernels.state import Rule
 from xclust._kmeans.codebook.codebook import Codebook
 from xclust._kmeans.rows.distances import distance_named
@@ -71,13 +69,7 @@ def absorb(
         labels = assigner.nearest(placed).labels_of()
         ones = xp.ones(rows.n, dtype=xp.float64, device=placed.device)
         column = (ones if weights is None else move_like(weights, placed))[:, None]
-        sums = xp.zeros_like(placed)
-        for piece, block in zip(rows.blocks.slices, rows.blocks, strict=True):
-            if rows.sparse:
-                sums += sparse_sums(block, labels, k, column[:, 0])
-                continue
-            for tile in tiles(block.x.shape[0], rows.d, placed):
-                sums += sum_by_label(block.points(tile) * column[piece, :][tile, :], labels[piece][tile], k)
+        sums = rows.cluster_sums(labels, column[:, 0], k)
         tally = tally.following(placed)
         means, before = move_like(tally.means, placed), move_like(tally.weights, placed)
         after = before + sum_by_label(column, labels, k)

@@ -2,9 +2,7 @@
 
 from xclust._backends import Array
 from xclust._data.block import Block
-from xclust._kernels.update import Update, new_update
-from xclust._kernels.update.medians import Medians
-from xclust._kernels.update.portable import FloatSums
+from xclust._kernels.update import Update
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.lloyd.run import Run
 from xclust._kmeans.lloyd.scheduler import Observer, Scheduler
@@ -30,13 +28,13 @@ def lloyd(
 
 
 def update_for(survey: Survey, centers: Array) -> Update:
-    """What computes (replicates, k, d) `centers` from the labels of the surveyed rows."""
-    rows, job = survey.rows, (centers, survey.precision, survey.rows.distance.rule)
-    if not rows.distance.has_sums:
-        return Medians(*job)
-    # A rank may have no rows to try its kernels on.
-    update = new_update(
-        rows.path, lambda: rows.blocks.head() or Block(rows.xp.zeros_like(centers[0, ...])), *job
-    )
+    """The `Update` that computes (replicates, k, d) `centers` from the labels of the surveyed rows."""
+    rows, precision = survey.rows, survey.precision
+
+    def head() -> Block:  # a rank may have no rows to try its kernels on
+        return rows.blocks.head() or Block(rows.xp.zeros_like(centers[0, ...]))
+
+    update = rows.distance.new_update(rows.path, head, centers, precision)
     # Ranks add up their sums, so if one has had to leave its kernels, all must.
-    return update if len(set(rows.shards.gather(type(update).__name__))) == 1 else FloatSums(*job)
+    agreed = len(set(rows.shards.gather(type(update).__name__))) == 1
+    return update if agreed else rows.distance.new_update("portable", head, centers, precision)

@@ -29,6 +29,13 @@ class Scheduler:
     If the report then stops a replicate or finds an empty cluster, its centres are put back; the extra pass
     has found the labels of those very centres, which a replicate that stops needs anyway.
 
+    For one replicate, where step 2 turns out to be its last:
+
+        add(step 1)   nothing is judged; step 1 waits
+        add(step 2)   step 1 is judged, and the replicate goes on; step 2 waits
+        add(step 3)   step 2 is judged, and it stops: its centres return to `before` of step 3
+        add(step 4)   of the other replicates. Step 3 is judged for them alone, as this one is not `_leading`
+
     With `provisional` labels, an extra pass would leave a trace, and every replicate needs a last one.
     """
 
@@ -52,19 +59,21 @@ class Scheduler:
 
     def next_active(self) -> Active:
         """The replicates for another iteration; none at the end."""
+        # A replicate that is leading has taken one step more than `n_iter` has counted.
         going = np.flatnonzero(~self.run.converged & (self.run.n_iter + self._leading < self.max_iter))
         if not len(going) and self._unread:
-            self._read_unread(None)
+            self._read_unread(None)  # no step follows the last one, so it is judged now
         if len(going) != len(self._active) or (going != self._active.host).any():
             self._active = Active(going, self.run.centers)
         return self._active
 
     def stale(self) -> Active:
+        """The replicates that need one more pass, for the labels of their final centres."""
         return Active(np.flatnonzero(self._stale | self._provisional), self.run.centers)
 
     def add(self, step: Step) -> None:
         """Take the report of the replicates from `next_active`."""
-        if step.before is None or not self._may_lead or self._provisional:
+        if step.before is None or not self._may_lead or self._provisional:  # judge it at once
             self._judge(self._active.host, step.shifts(), None)
             if self.observe is not None:
                 self.observe(self.run, self._active)
@@ -73,6 +82,7 @@ class Scheduler:
 
     def _read_unread(self, later: Step | None) -> None:
         """Judge the step that has been waiting, and let `later`, which was queued after it, wait instead."""
+        # `later` takes the waiting place first, as judging may take it back and clear `_leading` again.
         waiting, still_counts = self._unread, self._leading
         self._unread, self._leading = None, np.zeros_like(still_counts)
         if later is not None:

@@ -61,5 +61,5 @@ class Stopping:
         rows, k = self._rows, run.centers.shape[1]
         costs = run.inertias(Active(replicates, run.centers)) / rows.inertia_unit
         per_column = costs / rows.total_weights(replicates) / rows.d
-        variances = per_column if rows.distance.has_sums else per_column**2  # cityblock's are not squared
+        variances = per_column ** (2 // rows.distance.power)
         return max(k, _LEAST_VARIANCE_RATIO) * variances

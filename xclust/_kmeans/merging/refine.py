@@ -4,13 +4,9 @@ The idea is Fritzke's ("Breathing k-means", 2020): add centres where the error i
 the least useful, iterate, and keep the outcome if it is better.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from xclust._backends import Array, move_like, pick, tiles, to_host
-from xclust._data.block import Block
-from xclust._inputs.sparse import subset
+from xclust._backends import Array, move_like, pick, to_host
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.lloyd.iteration import lloyd
 from xclust._kmeans.lloyd.run import Run
@@ -55,16 +51,6 @@ def _with_more(rows: Rows, run: Run, count: int, stream: np.random.Generator) ->
     return rows.rounded(rows.xp.concat([run.centers[0, ...], added])[None, ...])
 
 
-def _cost_tiles(rows: Rows, drawn: np.ndarray, centers: Array) -> Iterator[tuple[slice, Array]]:
-    """Each tile of the `drawn` rows, and its costs to all `centers`."""
-    if rows.sparse:
-        (block,) = rows.blocks
-        sample = Block(subset(block.x, drawn), factor=None if block.factor is None else block.factor[drawn])
-        return rows.distance.cost_tiles(sample, centers, rows.path)
-    pieces = tiles(len(drawn), max(centers.shape), centers)
-    return ((tile, rows.distance.costs(rows.collect(drawn[tile]), centers)) for tile in pieces)
-
-
 def _utilities(rows: Rows, run: Run, stream: np.random.Generator) -> np.ndarray:
     """What each cluster's rows would lose by going to their next nearest centre, judged on a sample."""
     xp, centers = rows.xp, run.centers[0, ...]
@@ -74,7 +60,7 @@ def _utilities(rows: Rows, run: Run, stream: np.random.Generator) -> np.ndarray:
     shares = np.bincount(labels, weights, count)[labels] / _SAMPLE_PER_CLUSTER
     drawn = np.flatnonzero(stream.random(rows.n) * shares < weights)
     every, losses = xp.arange(count, device=centers.device), []
-    for tile, costs in _cost_tiles(rows, drawn, centers):
+    for tile, costs in rows.cost_tiles(drawn, centers):
         others = xp.where(move_like(labels[drawn[tile]], centers)[:, None] == every, xp.inf, costs)
         losses.append(xp.min(others, axis=1) - xp.min(costs, axis=1))
     return np.bincount(labels[drawn], to_host(xp.concat(losses)) * np.maximum(weights, shares)[drawn], count)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,17 +25,27 @@ from xclust._kernels.costs.portable import cityblock_costs
 from xclust._kernels.dispatch import SPARSE_PATHS, KernelPath
 from xclust._kernels.nearest import Nearest, new_search
 from xclust._kernels.nearest.cityblock import CityblockSearch
-from xclust._kernels.state import Frame, Rule
+from xclust._kernels.seeds.portable import SeedSample, cityblock_sample, euclidean_sample
+from xclust._kernels.shortlist import Shortlist, new_shortlist
+from xclust._kernels.shortlist.portable import Cityblock
+from xclust._kernels.state import Frame, Precision, Rule
+from xclust._kernels.update import Update, new_update
+from xclust._kernels.update.medians import Medians
 
 
 @dataclass(frozen=True)
 class Distance:
-    """All but cityblock are a multiple of the squared Euclidean distance between the points of two rows."""
+    """A multiple of the squared Euclidean distance between the points of two rows.
+
+    It hands out the primitives that serve it. A distance of another kind overrides them, as cityblock does.
+    """
 
     name: str
     rule: Rule = Rule.MEAN
     centered: bool = False  # a row's mean is taken off first
-    has_sums: bool = True  # centres come from sums, so rows may be in blocks, in batches or on several ranks
+    # Centres come from sums, so rows may be in blocks, in batches or on several ranks.
+    has_sums: ClassVar[bool] = True
+    power: ClassVar[int] = 2  # a cost grows as this power of a length
 
     @property
     def keeps_zeros(self) -> bool:
@@ -72,7 +83,7 @@ class Distance:
 
     def costs(self, points: Array, centers: Array) -> Array:
         """The (n, k) costs between float64 `points` and `centers`, as the primitives count them."""
-        return _squared_distances(points, centers) if self.has_sums else cityblock_distances(points, centers)
+        return _squared_distances(points, centers)
 
     def cost_tiles(self, block: Block, centers: Array, path: KernelPath) -> Iterator[tuple[slice, Array]]:
         """Each tile of a block's rows, and its `costs`."""
@@ -82,10 +93,52 @@ class Distance:
         return ((tile, self.costs(block.points(tile), centers)) for tile in pieces)
 
     def row_costs(self, path: KernelPath) -> Callable[[Block, Array, Array, Active], Array]:
-        return costs_on(path).row_costs if self.has_sums else cityblock_costs
+        return costs_on(path).row_costs
 
     def new_search(self, path: KernelPath, block: Block, frame: Frame) -> Nearest:
-        return new_search(path, block, frame) if self.has_sums else CityblockSearch(block)
+        return new_search(path, block, frame)
+
+    def new_update(
+        self, path: KernelPath, head: Callable[[], Block], centers: Array, precision: Precision
+    ) -> Update:
+        return new_update(path, head, centers, precision, self.rule)
+
+    def new_shortlist(
+        self, path: KernelPath, centers: Array, frame: Frame, like: Array, prices: Array = None
+    ) -> Shortlist:
+        return new_shortlist(path, centers, frame, like, prices)
+
+    def seed_sample(self, points: Array, shares: np.ndarray) -> SeedSample:
+        return euclidean_sample(points, shares)
+
+
+class CityblockDistance(Distance):
+    """The sum of absolute differences. Its centres are medians, and it has only the portable path."""
+
+    has_sums = False
+    power = 1
+
+    def costs(self, points: Array, centers: Array) -> Array:
+        return cityblock_distances(points, centers)
+
+    def row_costs(self, path: KernelPath) -> Callable[[Block, Array, Array, Active], Array]:
+        return cityblock_costs
+
+    def new_search(self, path: KernelPath, block: Block, frame: Frame) -> Nearest:
+        return CityblockSearch(block)
+
+    def new_update(
+        self, path: KernelPath, head: Callable[[], Block], centers: Array, precision: Precision
+    ) -> Update:
+        return Medians(centers, precision, self.rule)
+
+    def new_shortlist(
+        self, path: KernelPath, centers: Array, frame: Frame, like: Array, prices: Array = None
+    ) -> Shortlist:
+        return Cityblock(centers, prices)
+
+    def seed_sample(self, points: Array, shares: np.ndarray) -> SeedSample:
+        return cityblock_sample(points, shares)
 
 
 _DISTANCES = {
@@ -94,7 +147,7 @@ _DISTANCES = {
         Distance("euclidean"),
         Distance("cosine", Rule.UNIT_MEAN),
         Distance("correlation", Rule.UNIT_MEAN, centered=True),
-        Distance("cityblock", has_sums=False),
+        CityblockDistance("cityblock"),
         Distance("hamming", Rule.MAJORITY),
     )
 }
@@ -113,7 +166,7 @@ def squared_distances_to(point: Array, block: Block, path: KernelPath) -> Array:
 
 
 def _squared_distances(points: Array, centers: Array) -> Array:
-    """By a matrix product, then by direct differences wherever that cancelled more than three digits."""
+    """All pairs by a matrix product, then by direct differences where that cancelled over three digits."""
     xp = namespace(points)
     k, d = centers.shape
     origin = xp.round(xp.mean(centers, axis=0))  # a whole origin keeps whole data exact

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
+from typing import Self
 
 import numpy as np
 
@@ -12,95 +12,31 @@ from xclust._backends import (
     Array,
     DType,
     extremes,
-    guest,
     move_like,
     namespace,
     on_host,
     ordered_sum,
     pick,
+    small_tiles,
     sum_by_label,
+    tiles,
     to_float64,
     to_host,
 )
 from xclust._data.block import Block
 from xclust._data.residency import Blocks
-from xclust._data.source import LazySource, Source
-from xclust._data.sparse import SparseSource, sparse_points
-from xclust._data.transfer import array_on
+from xclust._data.source import Source
 from xclust._inputs.checks import RowName, check_finite, check_not_flushed
-from xclust._inputs.lazy import LazyMatrix, in_memory, place_of
 from xclust._inputs.sparse import SparseRows
 from xclust._kernels.costs import costs_on
 from xclust._kernels.counts.portable import total_by_index
-from xclust._kernels.dispatch import SPARSE_PATHS, KernelPath, workspace
-from xclust._kernels.state import Rule, search_job
+from xclust._kernels.dispatch import KernelPath
+from xclust._kernels.seeds.portable import SeedSample
+from xclust._kernels.state import Rule
 from xclust._kmeans.rows.distances import Distance
-from xclust._kmeans.rows.path import Work, kernel_names, on_path
 from xclust._shards import Shards
 
 LARGEST = 1e130  # sums of squares of anything larger, or of nothing larger than its inverse, leave float64
-
-
-@contextmanager
-def open_rows(
-    x: Array,
-    distance: Distance,
-    *,
-    effort: float,
-    passes: int = 1,
-    centers: tuple[int, int] = (1, 1),
-    kernels: tuple[str, ...] = (),
-    search: str | None = None,
-    weights: Array = None,
-    device: object = None,
-    shards: Shards | None = None,
-) -> Iterator["Rows"]:
-    """Check the matrix `x` and yield it on the path that suits about `effort` operations for each row.
-
-    That is in each of at most `passes`. `centers` has the job's replicates and clusters, whose state needs
-    room beside the rows. `kernels` has "sums" and "seeds" if it needs those besides a search. `search` names
-    one other than a fit's.
-    """
-    shards = shards or Shards()
-    counts = shards.gather(x.shape[0])
-    with shards.together():
-        if isinstance(x, SparseRows) and not distance.keeps_zeros:
-            raise ValueError(
-                f"metric={distance.name!r} does not work with sparse x; "
-                "use 'euclidean' or 'cosine', or pass a dense array"
-            )
-        if isinstance(x, LazyMatrix) and not distance.has_sums:
-            check_finite(x)
-            x = in_memory(x)  # medians take a cluster's rows a few columns at a time
-        target = array_on(device, place_of(x))
-    single = Source(x, x).single
-    search = f"{search}{32 if single else 64}" if search else search_job(single, centers[1], x.shape[1])
-    work = Work(effort * sum(counts) / shards.size, passes, kernel_names(search, kernels, single))
-    # On another device, or with ranks to add up sums, sparse rows come in dense blocks.
-    if sparse := isinstance(x, SparseRows) and on_host(target) and shards.group is None:
-        n, d = x.shape  # a stored value costs as much as 4 dense ones, and a centre's entry as much as 10
-        work = Work(work.operations * ((4 * x.matrix.nnz + 10 * d) / n + 64) / (d + 64), passes, ("sparse",))
-    with on_path(target, work, distance, shards) as (view, path):
-        source, path = (
-            (SparseSource(x), SPARSE_PATHS[path]) if sparse else (_source(x, target, view, path), path)
-        )
-        blocks = Blocks(source, centers, costs_on(path).adapt, whole=sparse or not distance.has_sums)
-        rows = Rows(blocks, weights, distance, path, shards, counts)
-        with shards.together(), guest(x):  # a fused path has read a view, in torch
-            check_not_flushed(x, rows.columns.max())
-        yield rows
-
-
-def _source(x: Array, target: Array, view: Array, path: KernelPath) -> Source:
-    """The rows of `x` for a job beside `target`, which `path` sees as `view`."""
-    if isinstance(x, LazyMatrix):
-        return LazySource(x, view, partial(_viewed, path) if target is x.like else None)
-    return Source(view if target is x else x, view)
-
-
-def _viewed(path: KernelPath, x: Array) -> Array:
-    with workspace(x, path) as view:
-        return view
 
 
 def column_sizes(matrix: Array, name: str, row_name: RowName = "row {}".format) -> np.ndarray:
@@ -117,45 +53,57 @@ def column_sizes(matrix: Array, name: str, row_name: RowName = "row {}".format) 
 
 
 def largest_entry(largest: float, distance: Distance) -> float:
-    """Of any point, given that of the rows. Raises if it is too small to square."""
+    """The largest entry of any point, given that of the rows. Raises if it is too small to square."""
     if 0 < largest < 1 / LARGEST:
         raise ValueError(f"x has no value above {1 / LARGEST:g}, so its squares vanish; scale it up")
     return 1.0 if distance.rule == Rule.UNIT_MEAN else largest or 1.0
 
 
 class Rows:
-    """This rank's rows. `counts` has every rank's number of them."""
+    """This rank's rows, in dense blocks. `counts` has every rank's number of them.
+
+    Whatever depends on how rows are stored is a method here, which `CsrRows` overrides for sparse ones.
+    """
 
     pins: np.ndarray | None = None  # each row's cluster, or -1, if any rank has a pinned row
-
     stride = 0  # as in `Block`
+    sparse = False
 
     def __init__(
-        self,
-        blocks: Blocks,
-        weights: Array,
-        distance: Distance,
-        path: KernelPath,
-        shards: Shards,
-        counts: list[int],
+        self, blocks: Blocks, distance: Distance, path: KernelPath, shards: Shards, counts: list[int]
     ) -> None:
         self.blocks, self.distance, self.path, self.shards = blocks, distance, path, shards
         source, target = blocks.source, blocks.source.target
         (self.n, self.d), self.single = source.shape, source.single
-        self.sparse = isinstance(source, SparseSource)
         self.first, self.total_rows = sum(counts[: shards.rank]), sum(counts)
         self.like = to_float64(namespace(target).empty(0, device=target.device))  # where all state lives
-        self.xp, self.columns = namespace(self.like), np.zeros(self.d)
-        self._weigh(weights)
+        self.xp = namespace(self.like)
+        self.weights: Array = None
+        self.weight_unit, self.lightest, self.counted_rows = 1.0, 1.0, self.total_rows
+        self.columns = np.zeros(self.d)  # `column_sizes` over all ranks
+        self.largest = 1.0  # no entry of a point exceeds this
+
+    @classmethod
+    def read(
+        cls, source: Source, distance: Distance, path: KernelPath,
+        shards: Shards, counts: list[int], weights: Array, centers: tuple[int, int],
+    ) -> Self:  # fmt: skip
+        """Cut `source` into blocks, and check and measure every row. `centers` is as for `open_rows`."""
+        needs_all = not distance.has_sums
+        blocks = Blocks(source, centers, costs_on(path).adapt, whole=cls.sparse or needs_all)
+        rows = cls(blocks, distance, path, shards, counts)
+        if weights is not None:
+            rows._weigh(weights)
         with shards.together():
-            if not distance.has_sums and source.travels and blocks.resident < len(blocks.slices):
+            if needs_all and source.travels and blocks.resident < len(blocks.slices):
                 raise ValueError(
                     f"metric={distance.name!r} needs all of x on the device, where it does not fit; "
                     "leave out device="
                 )
-            blocks.load(self._prepare)
-        self.columns = reduce(np.maximum, shards.gather(self.columns))  # `column_sizes` over all ranks
-        self.largest = largest_entry(float(self.columns.max()), distance)
+            blocks.load(rows._prepare)
+        rows.columns = reduce(np.maximum, shards.gather(rows.columns))
+        rows.largest = largest_entry(float(rows.columns.max()), distance)
+        return rows
 
     def _prepare(self, x: Array, piece: slice) -> Block:
         def row_name(row: int) -> str:
@@ -169,23 +117,19 @@ class Rows:
 
     def _weigh(self, weights: Array) -> None:
         """Keep the weights scaled, exactly, to at most 1."""
-        self.weights: Array = None
-        self.weight_unit, self.lightest, self.counted_rows = 1.0, 1.0, self.total_rows
-        if weights is None:
-            return
         weights = move_like(to_float64(weights), self.like)
         heaviest = max(self.shards.gather(float(self.xp.max(weights)) if self.n else 0.0))
         if not heaviest:
             raise ValueError("sample_weight is zero for every row; give at least one a positive weight")
         self.weight_unit = 2.0 ** min(math.frexp(heaviest)[1], 1023)
         self.weights = weights / self.weight_unit
-        positive = self.weights[self.weights > 0]  # which one that vanishes beside the heaviest is not
+        positive = self.weights[self.weights > 0]  # a weight may have vanished beside the heaviest
         own = float(self.xp.min(positive)) if positive.shape[0] else math.inf, positive.shape[0]
         lightest, counted = zip(*self.shards.gather(own), strict=True)
         self.lightest, self.counted_rows = min(lightest), sum(counted)
 
     def free_weights(self) -> np.ndarray:
-        """On the host, and zero for a pinned row: a centre that is placed there would not get it."""
+        """The weights on the host, with zero for a pinned row: a centre placed there would not get it."""
         weights = np.ones(self.n) if self.weights is None else to_host(self.weights)
         return weights if self.pins is None else weights * (self.pins < 0)
 
@@ -244,9 +188,6 @@ class Rows:
 
     def fetch(self, indices: np.ndarray, dtype: DType = None) -> Array:
         """The points at `indices`, of any shape and order, that count rows across all ranks."""
-        if self.sparse:
-            (block,) = self.blocks
-            return sparse_points(block, indices.ravel()).toarray().reshape(*indices.shape, self.d)
         if (plain := self.blocks.plain()) is not None and self.shards.group is None:  # one copy, not four
             found = move_like(pick(plain, indices.ravel()), self.like, dtype or self.xp.float64)
             return self.xp.reshape(found, (*indices.shape, self.d))
@@ -260,3 +201,50 @@ class Rows:
         if self.single:
             centers = self.xp.astype(centers, self.xp.float32)
         return self.xp.astype(centers, self.xp.float64, copy=True)
+
+    def rounded_starts(self, starts: Array) -> Array:
+        """(replicates, k, d) `starts` with the precision of the result. They may be overwritten."""
+        return self.rounded(starts)
+
+    def source_of(self, indices: np.ndarray) -> Source:
+        """A copy of the rows at ascending `indices`, with the dtype and place of their source."""
+        source = self.blocks.source
+        none = source.take(slice(0, 0), indices[:0])
+        x = namespace(none).empty((len(indices), none.shape[1]), dtype=none.dtype, device=none.device)
+        for piece in self.blocks.slices:
+            start, stop = np.searchsorted(indices, [piece.start, piece.stop]).tolist()
+            x[start:stop, :] = source.take(piece, indices[start:stop] - piece.start)
+        return Source(x, source.target if source.travels else x)
+
+    def offsets(self, indices: np.ndarray, origin: Array, convert: Callable[[Array], Array]) -> Array:
+        """As `collect`, but less `origin`. `convert` must keep zeros, as sparse rows stay sparse."""
+        return self.collect(indices, lambda points: convert(points - origin))
+
+    def seed_sample(self, offsets: Array, shares: np.ndarray) -> SeedSample:
+        """The float64 `offsets`, no entry of which is beyond 2, as a sample to choose starts among."""
+        # On a CPU always in NumPy, since near ties here follow the library's rounding.
+        return self.distance.seed_sample(to_host(offsets) if on_host(offsets) else offsets, shares)
+
+    def cost_tiles(self, indices: np.ndarray, centers: Array) -> Iterator[tuple[slice, Array]]:
+        """Each tile of the rows at ascending `indices`, and its costs to all (k, d) `centers`."""
+        pieces = tiles(len(indices), max(centers.shape), centers)
+        return ((tile, self.distance.costs(self.collect(indices[tile]), centers)) for tile in pieces)
+
+    def column_sums(self, block: Block) -> Iterator[Array]:
+        """The (d,) sums of a block's weighted points, a tile at a time."""
+        # Not by a product, after which BLAS's threads would spin on the kernels' cores.
+        for tile in small_tiles(block.x.shape[0], self.d, self.like):
+            points = block.points(tile)
+            yield self.xp.sum(
+                points if block.weights is None else points * block.weights[tile][:, None], axis=0
+            )
+
+    def cluster_sums(self, labels: Array, weights: Array, k: int) -> Array:
+        """The (k, d) sums of this rank's points that share a label, each times its entry of `weights`."""
+        sums = self.xp.zeros((k, self.d), dtype=self.like.dtype, device=self.like.device)
+        for piece, block in zip(self.blocks.slices, self.blocks, strict=True):
+            for tile in tiles(block.x.shape[0], self.d, self.like):
+                sums += sum_by_label(
+                    block.points(tile) * weights[piece][tile][:, None], labels[piece][tile], k
+                )
+        return sums

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xclust._backends import Array, move_like, pick, small_tiles, to_host
-from xclust._data.sparse import sparse_sums
+from xclust._backends import Array, move_like, pick, to_host
 from xclust._kernels.state import Precision, Rule
 from xclust._kmeans.rows.distances import squared_distances_to
 from xclust._kmeans.rows.rows import Rows
@@ -80,15 +79,8 @@ class Survey:
         sums = xp.zeros(rows.d + 2, dtype=xp.float64, device=rows.like.device)
         for block in rows.blocks:
             sums[rows.d] += block.x.shape[0] if block.weights is None else xp.sum(block.weights)
-            if rows.sparse:
-                sums[: rows.d] += sparse_sums(block, np.zeros(rows.n, np.int64), 1, block.weights)[0]
-                continue
-            # Not by a product, after which BLAS's threads would spin on the kernels' cores.
-            for tile in small_tiles(block.x.shape[0], rows.d, rows.like):
-                points = block.points(tile)
-                sums[: rows.d] += xp.sum(
-                    points if block.weights is None else points * block.weights[tile][:, None], axis=0
-                )
+            for part in rows.column_sums(block):
+                sums[: rows.d] += part
         sums[-1] = xp.sum(rows.weighted(self.radii))
         totals = to_host(rows.shards.total(sums))
         offset = totals[:-2] / totals[-2] - self._middle

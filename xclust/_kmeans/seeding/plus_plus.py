@@ -5,17 +5,13 @@ Lucic and Krause, "Scalable k-means clustering via lightweight coresets", 2018.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from xclust._backends import Array, cityblock_distances, move_like, namespace, on_host, pick, put, to_host
-from xclust._data.sparse import sparse_points
-from xclust._inputs.sparse import less_point, with_values
+from xclust._backends import Array, move_like, namespace, on_host, pick, put, to_host
 from xclust._kernels.seeds import seeds_on
 from xclust._kernels.seeds.lattice import FARTHEST, LONGEST, MOST_CANDIDATES, TOTAL_WEIGHT, Lattice, Round
-from xclust._kernels.seeds.portable import SeedSample, by_products, choose_among
-from xclust._kernels.seeds.sparse import sparse_sample
+from xclust._kernels.seeds.portable import SeedSample, choose_among
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.rows.rows import Rows
 from xclust._kmeans.rows.survey import Survey
@@ -130,9 +126,11 @@ def _seed(survey: Survey, radii: Array, weights: Array, uniforms: np.ndarray) ->
     """Greedy k-means++ on the rows of positive weight: on a lattice, unless that proves too coarse."""
     rows, rounds = survey.rows, rounds_for(*uniforms.shape[1:])
     kept, indices, shares, radii = _gathered(rows, weights, radii)
-    if rows.distance.has_sums and (scale := lattice_scale(rows.d, radii.max())):
+    if rows.distance.power == 2 and (scale := lattice_scale(rows.d, radii.max())):
         dtype = rows.xp.int16 if rows.shards.group is None else rows.xp.int32  # ranks cannot add int16
-        codes = _offsets(survey, kept, lambda offsets: rows.xp.astype(rows.xp.round(offsets * scale), dtype))
+        codes = rows.offsets(
+            kept, survey.origin, lambda each: rows.xp.astype(rows.xp.round(each * scale), dtype)
+        )
         chosen, costs = seeds_on(rows.path).choose(Lattice(codes, whole_weights(shares)), uniforms, rounds)
         if is_fine(rows.d, shares, costs[0]):
             return rows.fetch(indices[chosen])
@@ -144,7 +142,7 @@ def _seed_around(survey: Survey, costs: Array, weights: Array, uniforms: np.ndar
     """The same in float64, where the rows already have centres at these `costs`."""
     rows, (first, *rounds) = survey.rows, rounds_for(*uniforms.shape[1:])
     kept, indices, shares, costs = _gathered(rows, weights, costs)
-    sample, unit = _exact_sample(survey, kept, shares), rows.largest ** (2 if rows.distance.has_sums else 1)
+    sample, unit = _exact_sample(survey, kept, shares), rows.largest**rows.distance.power
     sample = sample._replace(closest=move_like(costs * _HANDICAP / unit, sample.weights))
     chosen, _ = choose_among(sample, uniforms, [first._replace(trials=uniforms.shape[2]), *rounds])
     return rows.fetch(indices[chosen])
@@ -178,34 +176,10 @@ def is_fine(d: int, shares: np.ndarray, cost: np.ndarray) -> np.ndarray:
     return cost > _CLEAR_OF_NOISE * (d / 6 * TOTAL_WEIGHT) + excess
 
 
-def _offsets(survey: Survey, kept: np.ndarray, convert: Callable[[Array], Array]) -> Array:
-    """The points at `kept` less the origin, after `convert`, which keeps zeros. Sparse rows stay sparse."""
-    if not survey.rows.sparse:
-        return survey.rows.collect(kept, lambda points: convert(points - survey.origin))
-    (block,) = survey.rows.blocks
-    offsets = less_point(sparse_points(block, kept), survey.origin)
-    return with_values(offsets, convert(offsets.data))
-
-
 def _exact_sample(survey: Survey, kept: np.ndarray, shares: np.ndarray) -> SeedSample:
-    """In float64. On a CPU always in NumPy, since near ties here follow the library's rounding."""
+    """The points at `kept` in float64, about the origin and in units of the largest entry."""
     rows = survey.rows
-    points = _offsets(survey, kept, lambda offsets: offsets * (1 / rows.largest))
-    if rows.sparse:
-        return sparse_sample(points, shares, 16 * rows.d, whole=False)
-    points = to_host(points) if on_host(points) else points
-    if rows.distance.has_sums:
-        return euclidean_sample(points, shares)
-    weights = move_like(shares, points)
-    return SeedSample(lambda indices: cityblock_distances(pick(points, indices), points), weights, 4 * rows.d)
-
-
-def euclidean_sample(points: Array, shares: np.ndarray) -> SeedSample:
-    """Of float64 `points` with no entry beyond 2."""
-    d = points.shape[-1]
-    # Taking the error bound off makes a row's distance to its copies zero, however far out they lie.
-    squares = namespace(points).vecdot(points, points) * (1 - (d + 4) * 2.0**-52)
-    return SeedSample(by_products(points, squares), move_like(shares, points), 16 * d)
+    return rows.seed_sample(rows.offsets(kept, survey.origin, lambda each: each * (1 / rows.largest)), shares)
 
 
 def rounds_for(k: int, trials: int) -> list[Round]:

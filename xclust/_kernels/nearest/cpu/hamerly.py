@@ -89,6 +89,10 @@ class _Replicate:
         return float(rests[work.argmin(), 0]) if work.min() < 0.9 else -1.0
 
 
+class _Known(dict[int, _Replicate]):
+    """The bounds of each replicate that has had a pass."""
+
+
 class BlockSearch:
     """Screens by products of bytes where that pays, else of int16, and settles what they leave in float64."""
 
@@ -102,8 +106,7 @@ class BlockSearch:
         return as_targets(chosen, self.origin, self.scale, self.in_bytes, clusters, rest)
 
     def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:
-        (n, _), known = self.points.x.shape, labels.cache or {}
-        labels.cache = known if labels.may_cache else None
+        (n, _), known = self.points.x.shape, labels.remembered(_Known, _Known)
         for replicate in active.host.tolist():
             labels.previous[replicate], own = labels.current[replicate], centers[replicate]
             if replicate not in known:

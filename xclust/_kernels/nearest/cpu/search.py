@@ -63,11 +63,10 @@ class PanelSearch:
 
     def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:
         n, (replicates, k, d) = labels.current.shape[1], centers.shape
-        state = labels.cache
-        if state is None:
-            pays = 4 * replicates * n * k <= BOUNDS_BUDGET if d >= WIDE else k >= hamerly_narrow.LEADS_FROM
-            state = _Centers(centers, self.rows, n, labels.may_cache and pays)
-            labels.cache = state if labels.may_cache else None
+        pays = 4 * replicates * n * k <= BOUNDS_BUDGET if d >= WIDE else k >= hamerly_narrow.LEADS_FROM
+        state = labels.remembered(
+            _Centers, lambda: _Centers(centers, self.rows, n, labels.may_cache and pays)
+        )
         codes = state.coded.pairs.view(np.int16)
 
         def encode(start: int, stop: int) -> None:

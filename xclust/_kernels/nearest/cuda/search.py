@@ -257,9 +257,9 @@ class TensorCoreSearch:
         encode_rows(grid, *self.points, *self.frame, *self.rows, self.width, **self.tile)
 
     def assign(self, centers: torch.Tensor, active: Active, labels: Assignment) -> None:
-        passes = labels.cache or Passes(self, centers, Plan.of(self.block, centers, labels.may_cache))
-        if labels.may_cache:
-            labels.cache = passes
+        passes = labels.remembered(
+            Passes, lambda: Passes(self, centers, Plan.of(self.block, centers, labels.may_cache))
+        )
         self._encode(centers, active, passes)
         bounds = passes.bounds
         narrowed = bounds is not None and bounds.narrow(

@@ -27,7 +27,7 @@ class CheckedSearch:
         return TensorCoreSearch(self.block, self.frame)
 
     def assign(self, centers: torch.Tensor, active: Active, labels: Assignment) -> None:
-        works = isinstance(labels.cache, Passes) or self._works(centers, labels.may_cache)
+        works = isinstance(labels.memory, Passes) or self._works(centers, labels.may_cache)
         (self.fused if works else self.portable).assign(centers, active, labels)
 
     def _works(self, centers: torch.Tensor, many_passes: bool) -> bool:
@@ -49,7 +49,7 @@ def _try_search(block: Block, frame: Frame, centers: torch.Tensor, plan: Plan) -
     block = block.head(TRIAL_ROWS, active)
     found, expected = (Assignment.blank(centers, len(centers), block.length) for _ in range(2))
     fused, screen = TensorCoreSearch(block, frame), ProductSearch(block, frame)
-    found.cache = passes = Passes(fused, centers, plan)
+    found.memory = passes = Passes(fused, centers, plan)
     kernels = (
         "encode_rows, encode_centers, screen, recheck" + ", measure_drift, list_open_rows" * plan.bounded
     )

@@ -25,6 +25,10 @@ _WIDE = 64  # with fewer columns, a score is computed as fast as it is fetched
 _MOST_CHANGED = 0.6  # of the centres: with more, scoring those and then the rows left open saves nothing
 
 
+class _Tops(dict[int, TopScores]):
+    """The top scores of each replicate that has had a pass."""
+
+
 class ProductSearch(ScreenedRows):
     """The search in one block."""
 
@@ -43,8 +47,7 @@ class ProductSearch(ScreenedRows):
         elif may_skip and d >= _WIDE and 4 * replicates * k * n <= SCORES_BUDGET:
             found = self._screen_with_kept_scores(ranking, terms, widest, active, labels)
         elif may_skip and k >= LEAST_GRID:
-            labels.cache = labels.cache or {}
-            found = self._screen_with_tops(ranking, terms, widest, active, labels.cache)
+            found = self._screen_with_tops(ranking, terms, widest, active, labels.remembered(_Tops, _Tops))
         else:
             found = self._screen(ranking, terms, widest).winners
         settle(self.block, centers, origin, active, found)
@@ -93,12 +96,14 @@ class ProductSearch(ScreenedRows):
         self, ranking: Ranking, terms: Array, widest: Array, active: Active, labels: Assignment
     ) -> Array:
         flat = namespace(terms).reshape(terms, (-1, terms.shape[2]))
-        labels.cache = labels.cache or KeptScores(self.rows, rows_in_a_tile(flat.shape[0], flat))
-        labels.cache.follow(flat, active.host)
-        return self._screen(ranking, terms, widest, kept=labels.cache).winners
+        kept = labels.remembered(
+            KeptScores, lambda: KeptScores(self.rows, rows_in_a_tile(flat.shape[0], flat))
+        )
+        kept.follow(flat, active.host)
+        return self._screen(ranking, terms, widest, kept=kept).winners
 
     def _screen_with_tops(
-        self, ranking: Ranking, terms: Array, widest: Array, active: Active, tops: dict[int, TopScores]
+        self, ranking: Ranking, terms: Array, widest: Array, active: Active, tops: _Tops
     ) -> Array:
         """A row keeps its label if that centre's score is still clear of the floor under the others."""
         xp, (count, k, _), replicates = namespace(terms), terms.shape, active.host.tolist()
