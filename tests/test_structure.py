@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 from importlib import metadata
 from pathlib import Path
@@ -17,18 +18,38 @@ SOURCES = {
     ): path.read_text("utf-8")
     for path in PACKAGE.rglob("*.py")
 }
-LAYERS = [
-    {"_backends", "_files", "_memory", "_text", "_threads"},
-    {"_inputs", "_shards"},
-    {"_data"},
-    {"_kernels"},
-    {"_kmeans", "metrics"},
-    {"_analysis"},
-    {"torch", "plot", "_migration"},
-    {""},  # the public names
-    {"_cli"},
-    {"__main__"},
-]
+PACKAGES = sorted({module.rpartition(".")[0] for module in SOURCES} - {""})
+# A part of each of these packages imports only from the parts on earlier lines.
+LAYERS = {
+    "xclust": [
+        {"_backends", "_files", "_memory", "_text", "_threads"},
+        {"_inputs", "_shards"},
+        {"_data"},
+        {"_kernels"},
+        {"_kmeans", "metrics"},
+        {"_analysis"},
+        {"torch", "plot", "_migration"},
+        {"__init__"},
+        {"_cli"},
+        {"__main__"},
+    ],
+    "xclust._kmeans": [
+        {"rows"},
+        {"lloyd"},
+        {"codebook", "merging"},
+        {"storage"},
+        {"result"},
+        {"seeding"},
+        {"constraints"},
+        {"options"},
+        {"batch"},
+        {"tree"},
+        {"starts"},
+        {"fit"},
+        {"estimator"},
+    ],
+}
+MOST_FILES = 13  # in a folder, beside its __init__.py
 LIBRARY_CHECK = re.compile(
     r"is_(torch|cupy|numpy|jax|dask)_(array|namespace)|array_api_compat|\.is_(cuda|cpu)\b"
     r"|\bis (not )?np\b(?!\.)"
@@ -36,8 +57,8 @@ LIBRARY_CHECK = re.compile(
 )
 # Where each compiler or library may be imported, beside its adapter.
 USERS = {
-    "torch": r"torch|_shards|_cli\.(check|readers)|_kernels\.(dispatch|runtime\.launch|\w+\.cuda)",
-    "triton": r"_kernels\.(dispatch|runtime\.launch|\w+\.cuda)",
+    "torch": r"torch|_shards|_cli\.(check|readers)|_kernels\.(runtime\.(launch|trials)|\w+\.cuda)",
+    "triton": r"_kernels\.(runtime\.(launch|trials)|\w+\.cuda)",
     "numba": r"_kernels\.(runtime|\w+\.cpu)",
 }
 # Each private name that we rely on, its one user, and the versions it has been seen to hold for.
@@ -61,7 +82,8 @@ PRIVATE = {
 
 
 def imported(module):
-    """The modules that `module` imports, at any depth of nesting."""
+    """The modules that `module` imports, at any depth of nesting, or loads by their full name."""
+    yield from re.findall(r'import_module[(,] ?"(xclust[\w.]*)"', SOURCES[module])
     for node in ast.walk(ast.parse(SOURCES[module])):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -82,15 +104,35 @@ def test_imports_form_no_circle():
     assert set(TopologicalSorter(graph).static_order()) == set(SOURCES)  # it raises on a circle, and lists it
 
 
-def test_each_part_imports_only_from_lower_layers():
-    height = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-    edges = [(module, other) for module in SOURCES for other in imported(module) if other in SOURCES]
-    parts = [[inner(name).partition(".")[0] for name in edge] for edge in edges]
-    assert [
-        e
-        for e, (own, other) in zip(edges, parts, strict=True)
-        if own != other and height[other] >= height[own]
-    ] == []
+def imports_among_parts(package):
+    """For each module or folder of `package`, the others that anything in it imports."""
+
+    def part(module):
+        return module.removeprefix(package).strip(".").partition(".")[0] or "__init__"
+
+    inside = {module for module in SOURCES if f"{module}.".startswith(f"{package}.")}
+    graph = defaultdict(set)
+    for module in inside:
+        graph[part(module)] |= {part(other) for other in set(imported(module)) & inside} - {part(module)}
+    return graph
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_folders_form_no_circle(package):
+    graph = imports_among_parts(package)
+    assert set(TopologicalSorter(graph).static_order()) == set(graph)
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_each_part_imports_only_from_lower_layers(package):
+    height = {part: level for level, parts in enumerate(LAYERS[package]) for part in parts}
+    graph = imports_among_parts(package)
+    assert [(own, other) for own in graph for other in graph[own] if height[other] >= height[own]] == []
+
+
+def test_no_folder_is_crowded():
+    files = Counter(module.rpartition(".")[0] for module in SOURCES if module not in PACKAGES)
+    assert {folder: count for folder, count in files.items() if count > MOST_FILES} == {}
 
 
 def test_only_adapters_ask_which_library_an_array_is_from():

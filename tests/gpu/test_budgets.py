@@ -142,7 +142,7 @@ def test_seeding(backend, fused, rehearsed, monkeypatch, n, k, replicates, launc
     plain = import_module("tests.rehearsal.torch_cuda").plain
     monkeypatch.setattr(launch.GpuKernel, "__call__", count_only)
     monkeypatch.setattr(
-        "xclust._kernels.dispatch._passed", type("All", (), {"__contains__": lambda *_: True})()
+        "xclust._kernels.runtime.trials._passed", type("All", (), {"__contains__": lambda *_: True})()
     )
     log, _ = logged_seeding(rehearsed, monkeypatch, backend.asarray(mixture(n, 4, 1)), k, n_init=replicates)
     assert "take_and_draw" in {event.name for event in log}

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 from importlib import import_module
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.kmeans.support import distances, mixture, naive_lloyd
 from tests.metrics import definitions
 from xclust._cli import main
 from xclust._kernels import dispatch
+from xclust._kernels.runtime import policy, trials
 
 X = mixture(300, 12, 4, spread=0.7)
 # Each kernel's output, and what is wrong with it. None of these sends a later kernel out of bounds.
@@ -40,9 +42,9 @@ def launch(backend, gpu, monkeypatch):
     """The launcher, in a process that has yet to use a kernel."""
     if not backend.fused:
         pytest.skip("concerns the fused path")
-    monkeypatch.setattr(dispatch, "_passed", set())
-    monkeypatch.setattr(dispatch, "_failures", {})
-    return import_module("xclust._kernels.runtime.launch")
+    monkeypatch.setattr(trials, "_passed", set())
+    with patch.dict(policy.failures, clear=True):
+        yield import_module("xclust._kernels.runtime.launch")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 import xclust
 from tests.kmeans.support import mixture
-from xclust._kernels import dispatch
+from xclust._kernels.runtime import trials
 
 X = mixture(100, 12, 4, spread=0.7)
 
@@ -37,7 +37,7 @@ def test_a_trial_that_writes_to_anything_older_fails(kernels):
         lambda: add_pairs((1,), corner, corner, corner, ids, 2, 1, 1, 1, BLOCK=1024),
     ):
         with pytest.raises(AssertionError, match="writes to an input of a trial"):
-            dispatch.passes_first_use(trial, trial)
+            trials.passes_first_use(trial, trial)
     assert not ids.any()
 
 

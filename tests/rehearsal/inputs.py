@@ -86,8 +86,8 @@ def _guarded(function, changed):
 
 def install():
     """Call it before the kernels' modules import `passes_first_use`."""
-    dispatch = import_module("xclust._kernels.dispatch")
-    passes = dispatch.passes_first_use
+    trials = import_module("xclust._kernels.runtime.trials")
+    passes = trials.passes_first_use
 
     def passes_and_leaves_no_trace(signature, trial):
         def checked():
@@ -96,7 +96,7 @@ def install():
 
         return passes(signature, checked)
 
-    dispatch.passes_first_use = passes_and_leaves_no_trace
+    trials.passes_first_use = passes_and_leaves_no_trace
     for module, entries in _PRIMITIVES.items():
         for path, changed in entries.items():
             *owners, name = path.split(".")

@@ -157,7 +157,7 @@ def small_tile_size(like: Array) -> int:
 
 
 def small_tiles(count: int, width: int, like: Array) -> Iterator[slice]:
-    """As `tiles`, of that size."""
+    """As `tiles`, but of `small_tile_size` elements."""
     return chunks(count, max(1, small_tile_size(like) // width))
 
 

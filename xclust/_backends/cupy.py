@@ -26,7 +26,7 @@ class CuPy(Indexing):
         return self.row_major(value, np.float32) if value.dtype.kind == "V" else value
 
     def has_flushed_values(self, array: Array) -> bool:
-        """Its kernels are compiled to read subnormal float32 as zero, so those are found by their bits."""
+        """CuPy's kernels read subnormal float32 as zero, so such values are found by their bits."""
         tiles = self.tiles(*array.shape, array) if array.dtype == np.float32 else ()  # type: ignore[call-arg]
         magnitudes = (self.row_major(array[tile]).view(np.int32) & 0x7FFFFFFF for tile in tiles)
         return any(((bits > 0) & (bits < 1 << 23)).any() for bits in magnitudes)

@@ -1,4 +1,4 @@
-"""What xclust asks of an array library, defined for any that follows the Array API standard.
+"""The operations that xclust needs, defined for any library that follows the Array API standard.
 
 Each other adapter overrides what its library does differently, or has a faster way to do.
 """
@@ -129,7 +129,7 @@ class Backend:
         return nullcontext()
 
     def stream(self, array: Array) -> int:
-        """What names the caller's current stream on the device of `array`."""
+        """A key for the caller's current stream on the device of `array`."""
         return 0
 
     def thread_limit(self) -> int | None:
@@ -199,7 +199,7 @@ class Backend:
         )
 
     def sum_entries(self, values: Array, labels: Array, count: int, rows: Array, factors: Array) -> Array:
-        """The same, where entry e adds `factors[e] * values[rows[e]]` to `labels[e]`. `rows` ascend."""
+        """Sums by label, where entry e adds `factors[e] * values[rows[e]]` to `labels[e]`. `rows` ascend."""
         return sum(
             self.sum_by_label(self.take(values, rows[tile]) * factors[tile][:, None], labels[tile], count)
             for tile in chunks(labels.shape[0], max(count, self.tile_size(values) // values.shape[1]))
@@ -246,7 +246,7 @@ class Backend:
 
 
 class Indexing(Backend):
-    """What NumPy, torch and CuPy share."""
+    """The operations that NumPy, torch and CuPy do alike, by indexing."""
 
     def put(self, target: Array, indices: Array, values: Array) -> None:
         target[indices] = values

@@ -29,7 +29,10 @@ def _cut(n: int, step: int, joints: Sequence[int]) -> list[slice]:
 
 
 class Blocks:
-    """`centers` has the job's replicates and clusters, and `adapt` makes rows readable for its kernels."""
+    """The blocks of a source, of which the first `resident` stay on the device.
+
+    `centers` has the job's replicates and clusters, and `adapt` makes rows readable for its kernels.
+    """
 
     def __init__(
         self, source: Source, centers: tuple[int, int], adapt: Callable[[Array], Array], whole: bool

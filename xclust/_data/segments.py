@@ -1,4 +1,4 @@
-"""Which problems a call concerns.
+"""The problems that a call concerns.
 
 The problems of a fit are its replicates, which share all rows. Those of a batch have a segment of a `Block`
 each. Lloyd's iteration and the primitives call both kinds replicates.
@@ -26,5 +26,5 @@ class Active:
         return move_like(self.host, self._like)
 
     def of(self, array: Array) -> Array:
-        """Their part of an array that has one for every replicate. For all of them, the array itself."""
+        """The active part of an array with a row for every replicate. If all are active, it is no copy."""
         return array if len(self) == array.shape[0] else pick(array, self.device)

@@ -33,7 +33,7 @@ class Transformed(LazyMatrix):
 
 
 class Standardized(Transformed):
-    """`(x - mean) / scale`."""
+    """The rows `(x - mean) / scale`, computed as they are read."""
 
     def __init__(self, x: Array, mean: np.ndarray, scale: np.ndarray) -> None:
         shift, divisor = (move_like(each, to_float64(x[:0, :])) for each in (mean, scale))

@@ -1,1 +1,1 @@
-"""What users pass, checked and read as rows: frames, parts, sparse matrices and lazy arrays."""
+"""Users' inputs, checked and read as rows: frames, parts, sparse matrices and lazy arrays."""

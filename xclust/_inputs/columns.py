@@ -73,7 +73,7 @@ def _columns(names: Sequence[Any]) -> Columns | None:
 
 
 def columns_of(value: Any) -> Columns | None:
-    """Those of a frame, of the first frame in a list of parts, or of a list of Series that are rows."""
+    """The columns of a frame, of the first frame in a list of parts, or of Series that are rows."""
     if not isinstance(value, list | tuple):
         return _columns(raw_names(without_index(value)))
     if value and _is_series(value[0]):
@@ -91,7 +91,7 @@ def _holds_matrices(values: Sequence[Any]) -> bool:
 
 
 def feature_columns(value: Any, width: int) -> Columns | None:
-    """`columns_of` a matrix of `width` features. Those of a lone column of vectors have no names."""
+    """The columns of a matrix of `width` features. Features in a lone column of vectors have no names."""
     columns = columns_of(value)
     return columns if columns and len(columns.names) == width else None
 

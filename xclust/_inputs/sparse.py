@@ -13,7 +13,10 @@ from xclust._inputs.lazy import LazyMatrix
 
 
 class SparseRows(LazyMatrix):
-    """`matrix` has finite float64 values, and each row's columns once and in order. It is never changed."""
+    """Rows held as a CSR `matrix`, which is never changed.
+
+    It has finite float64 values, and each row's columns once and in order.
+    """
 
     def __init__(self, matrix: Any, like: Array) -> None:
         super().__init__(matrix.shape[0], like)

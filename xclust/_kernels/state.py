@@ -1,4 +1,4 @@
-"""What the primitives of k-means pass to each other.
+"""The values that the primitives of k-means pass to each other.
 
 Centres are row-major (replicates, k, d) float64 throughout; for float32 results they hold float32 values.
 Centres, labels and all other state live where float64 does: beside the data, or else on the host.
@@ -36,7 +36,7 @@ class Frame(NamedTuple):
 
 
 class Precision(NamedTuple):
-    """What sums must resolve. No weight exceeds 1."""
+    """The range of magnitudes that sums must resolve. No weight exceeds 1."""
 
     single: bool  # centres are rounded to float32
     rows: int  # on all ranks
@@ -60,7 +60,9 @@ class Precision(NamedTuple):
 
 
 class SumGrid(NamedTuple):
-    """A term is `limbs` whole numbers. The first is it times 2**exponent; each next, the rest times 2**bits.
+    """The fixed-point form of sums, in which a term is `limbs` whole numbers.
+
+    The first is the term times 2**exponent, and each next one is the remainder times 2**bits.
 
     A weight is first multiplied by 2**top, which brings it to the size of the points.
     """
@@ -80,7 +82,7 @@ class Rule(IntEnum):
 
 
 class Step(NamedTuple):
-    """What an iteration reports, which may still be on its way from the device."""
+    """An iteration's report, which may still be on its way from the device."""
 
     shifts: Callable[
         [], np.ndarray

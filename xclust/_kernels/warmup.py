@@ -1,10 +1,7 @@
-"""A tiny job for each family of CPU kernels, which makes numba compile all of that family.
-
-Kernels are compiled before a job starts, so that it can still take the portable path if they cannot be.
-"""
+"""A tiny job for each family of CPU kernels, which makes numba compile all of that family."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +9,6 @@ import numpy as np
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._inputs.sparse import SparseRows
-from xclust._kernels.runtime import jit, threads
-from xclust._kernels.runtime.bill import family
 from xclust._kernels.state import MANY_CENTERS, WIDE, Assignment, Frame, Precision, Rule
 
 _ONE = Active(np.arange(1), np.empty(0))
@@ -131,7 +126,7 @@ def _auction() -> None:
     auctioned_matching(np.arange(2), np.arange(2), np.ones(2), (2, 2))
 
 
-_JOBS: dict[str, Callable[..., None]] = {
+JOBS: dict[str, Callable[..., None]] = {
     "panels": partial(_search, 8, 2, (WIDE,)),
     "narrow": partial(_search, 1 << 12, 2, (2,)),  # enough rows to be sampled for a common step
     "blocks": partial(_search, 8, MANY_CENTERS, (WIDE, 2 * WIDE)),
@@ -148,17 +143,3 @@ _JOBS: dict[str, Callable[..., None]] = {
     "range": _range,
     "auction": _auction,
 }
-
-
-@cache
-def check_numba() -> None:
-    """Raises if numba has dropped a private name that the kernels rely on."""
-    jit.check_cache()
-    threads.thread_count(1e9)
-
-
-def compile_kernels(name: str) -> bool:
-    """Compile kernels such as "panels32" or "count-int64-int32". Returns whether they are now on disk."""
-    types = name.removeprefix(family(name))
-    _JOBS[family(name)](*([f"float{types}"] if types.isdigit() else types.split("-")[1:]))
-    return not jit.unsaved

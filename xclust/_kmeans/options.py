@@ -57,7 +57,7 @@ class Options:
 
     @property
     def kernels(self) -> tuple[str, ...]:
-        """What the fit needs besides a search."""
+        """The names of the kernels that the fit needs besides a search."""
         method = self.init if isinstance(self.init, str) else None
         sums = self.max_iter > 0 or method == "tree" or self.constraints.pins is not None
         return ("sums",) * sums + ("seeds",) * (method == "k-means++")
@@ -95,7 +95,7 @@ class Options:
             self.constraints.check_against(k)
 
     def agreed_across_ranks(self) -> dict[str, Any]:
-        """What must be the same on every rank."""
+        """The options that must be the same on every rank."""
         return {
             "n_init": self.replicates,
             "init": self.init if isinstance(self.init, str) else "an array",

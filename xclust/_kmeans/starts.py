@@ -30,12 +30,12 @@ class RandomStreams:
 
     @property
     def shared(self) -> np.random.Generator:
-        """For what the replicates share."""
+        """The stream for draws that the replicates share."""
         return self._both[0]
 
     @property
     def in_turn(self) -> np.random.Generator:
-        """A replicate has its own stretch of this, which the replicates after it cannot change."""
+        """The stream in which each replicate has its own stretch, which later replicates cannot change."""
         return self._both[1]
 
 

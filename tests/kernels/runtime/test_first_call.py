@@ -12,7 +12,7 @@ import pytest
 import xclust
 from tests.kmeans.support import mixture
 from xclust._kernels import dispatch
-from xclust._kernels.runtime import bill
+from xclust._kernels.runtime import bill, compiling
 from xclust._kernels.runtime.bill import Bill
 
 pytest.importorskip("numba")
@@ -165,15 +165,13 @@ with xclust.use_kernels("fused"), __import__("pytest").raises(RuntimeError, matc
 def test_no_job_compiles_more_than_its_warm_up(monkeypatch):
     from numba.core.event import install_recorder
 
-    from xclust._kernels import warmup
-
     sparse = pytest.importorskip("scipy.sparse")
     names, has_kernels = set(), dispatch.has_kernels
 
     def warmed(wanted):
         before = len(compiled.buffer)
         for name in set(wanted) - names:
-            warmup.compile_kernels(name)
+            compiling.compile_kernels(name)
         names.update(wanted)
         del compiled.buffer[before:]
         return has_kernels(wanted)

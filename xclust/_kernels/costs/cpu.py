@@ -36,7 +36,7 @@ def points_of(block: Block) -> Points:
 
 @exact_kernel
 def points_from(points: Points, row: int) -> Points:
-    """Those from `row` on, where a problem of a batch starts."""
+    """The points from `row` on, where a problem of a batch starts."""
     return Points(points.x[row:], points.weights[row:], points.shift[row:], points.factor[row:])
 
 
@@ -85,7 +85,7 @@ def ordered_sum_of(scratch: np.ndarray, width: int) -> float:
 
 @exact_kernel
 def squared_distance(points: Points, row: int, center: np.ndarray, scratch: np.ndarray) -> float:
-    """With the bits of the portable path. `scratch` has room for a row."""
+    """A row's squared distance, with the bits of the portable path. `scratch` has room for a row."""
     shift, factor = shift_and_factor(points, row)
     values, d = points.x[row], len(center)
     if d <= IN_TURN:
@@ -123,7 +123,7 @@ def _fill_costs(
     points: Points, stride: int, centers: np.ndarray, labels: np.ndarray, replicates: np.ndarray,
     costs: np.ndarray, scratch: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Without `labels`, every row takes the first centre."""
+    """Write the rows' costs. Without `labels`, every row takes the first centre."""
     step = max(1, 8192 // centers.shape[2])  # rows that stay in the cache from one replicate to the next
     for base in range(start, stop, step):
         for position, replicate in enumerate(replicates):
@@ -152,7 +152,7 @@ def adapt(x: np.ndarray) -> np.ndarray:
 
 @exact_kernel
 def _raise_sizes(x: np.ndarray, sizes: np.ndarray, start: int, stop: int) -> None:
-    """On the bits of floats: without the sign, those are in the order of magnitudes, with NaN last."""
+    """Raise each column's size. Floats' bits, less the sign, are in order of magnitude, with NaN last."""
     unsigned = np.iinfo(x.dtype).max
     for problem in range(len(x)):
         own = sizes[problem]

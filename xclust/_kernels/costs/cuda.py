@@ -11,8 +11,8 @@ from xclust._data.block import Block
 from xclust._data.residency import TRIAL_ROWS
 from xclust._data.segments import Active
 from xclust._kernels.costs import portable
-from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.runtime.launch import Stride, ceil_div, kernel, power_of_two
+from xclust._kernels.runtime.trials import passes_first_use, require_agreement
 
 TRIAL_REPLICATES = 2  # enough to show one mistaken for another
 _READABLE = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.uint8, torch.int8)
@@ -44,7 +44,7 @@ def squared_distances(
     x: tensor, shift: tensor, factor: tensor, d: tensor, rows: tensor, centers: tensor, chosen: tensor,
     SPAN: constexpr,
 ) -> tensor:  # fmt: skip
-    """From each row to its chosen centre; zero for a negative row."""
+    """The squared distance from each row to its chosen centre; zero for a negative row."""
     total = tl.zeros((rows.shape[0], SPAN), tl.float64)
     for start in range(0, d, SPAN):
         columns = start + tl.arange(0, SPAN)
@@ -135,7 +135,7 @@ def adapt(x: torch.Tensor) -> torch.Tensor:
 
 
 def binary_kind(block: Block) -> tuple[object, ...]:
-    """What in a block selects a binary, or a way through it."""
+    """The traits of a block that select a binary, or a way through it."""
     x = block.x
     absent = (part is None for part in (block.weights, block.shift, block.factor))
     return x.get_device(), x.dtype, x.shape[1], x.data_ptr() % 16 == 0, *absent, min(block.segments, 2)

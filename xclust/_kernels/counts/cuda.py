@@ -9,8 +9,8 @@ import triton.language as tl
 from xclust._backends import move_like
 from xclust._data.residency import TRIAL_ROWS
 from xclust._kernels.counts import portable
-from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.runtime.launch import ceil_div, kernel
+from xclust._kernels.runtime.trials import passes_first_use, require_agreement
 
 BLOCK = 1024
 # More copies of the table mean fewer collisions, until they leave the second-level cache.

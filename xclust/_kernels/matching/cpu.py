@@ -72,7 +72,7 @@ def _release(bidders: _Side, goods: _Side, least_bid: int) -> None:
 
 @lean_kernel
 def _auction(bidders: _Side, goods: _Side, least_bid: int, queue: np.ndarray, bids: int) -> int:
-    """Those in `queue`, and those they displace, bid or stay out. Returns how many of `bids` are left."""
+    """Let the bidders in `queue`, and any they displace, bid or stay out. Returns the `bids` left."""
     waiting = len(queue)
     while waiting and bids >= 0:
         count, waiting, bids = waiting, 0, bids - waiting

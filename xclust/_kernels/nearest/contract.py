@@ -1,4 +1,4 @@
-"""What every search for nearest centres does."""
+"""The contract of every search for nearest centres."""
 
 from typing import Protocol
 

@@ -19,7 +19,7 @@ _PAIRS_AT_ONCE = 1 << 21  # to settle: with fewer, each centre's tree of squares
 
 
 class SparseRanks(NamedTuple):
-    """By the score `base - x·c`, where a centre's base is a little less than |c|²/2."""
+    """Rows' best centres by the score `base - x·c`, where a base is a little less than |c|²/2."""
 
     labels: np.ndarray  # int32
     best: np.ndarray
@@ -75,7 +75,7 @@ class Search:
             yield ranking
 
     def _settle(self, centers: np.ndarray, ranking: SparseRanks, rows: np.ndarray, limit: np.ndarray) -> Any:
-        """Of the centres that score within a row's `limit`, the one with the least exact cost."""
+        """The centre with the least exact cost, among those that score within a row's `limit`."""
         points = self._points(rows)
         used = np.flatnonzero(np.bincount(points.indices, minlength=points.shape[1]))
         scores = points[:, used] @ (self.origin[used] - centers[:, used]).T + ranking.bases

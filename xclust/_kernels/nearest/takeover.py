@@ -5,9 +5,9 @@ import numpy as np
 from xclust._backends import Array, move_like, namespace, to_host, working_float
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.dispatch import has_kernels
 from xclust._kernels.nearest.contract import Nearest
 from xclust._kernels.runtime.bill import Bill
+from xclust._kernels.runtime.compiling import has_kernels
 from xclust._kernels.state import Assignment, Frame, search_job
 
 

@@ -18,10 +18,10 @@ import triton.language as tl
 
 from xclust._backends import as_array, move_like, sum_by_label, tiles, to_host
 from xclust._data.residency import TRIAL_ROWS
-from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.pairs import portable
 from xclust._kernels.pairs.points import OrderedRows, PairTotals
 from xclust._kernels.runtime.launch import ceil_div, kernel
+from xclust._kernels.runtime.trials import passes_first_use, require_agreement
 
 _ROWS, _COLUMNS, _DEPTH = 128, 64, 32
 _FEWEST_SCREENED_FEATURES = 17  # with fewer, direct differences cost less than a padded product

@@ -1,4 +1,4 @@
-"""What every pass over all pairs takes and gives."""
+"""The arguments and results of every pass over all pairs."""
 
 import math
 from dataclasses import dataclass

@@ -47,7 +47,7 @@ def _squares(a: SparseRows, b: SparseRows) -> np.ndarray:
 
 
 def _cityblock(a: Any, b: Any) -> np.ndarray:
-    """Only the columns that both sides use are compared. Of the others, each row adds its own sum."""
+    """Cityblock distances over the columns that both sides use, plus each row's own sum of the others."""
     shared = np.intersect1d(a.indices, b.indices)
     own, other = (row_totals(side, np.abs(side.data) * ~np.isin(side.indices, shared)) for side in (a, b))
     distances = own[:, None] + other

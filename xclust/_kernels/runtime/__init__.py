@@ -1,1 +1,1 @@
-"""What fused kernels run on: numba's cache, threads and vector lanes, and Triton's launcher."""
+"""The machinery that compiles, caches, tries and launches the fused kernels."""

@@ -39,7 +39,7 @@ _written: defaultdict[tuple[str, ...], float] = defaultdict(
 
 
 def family(kernels: str) -> str:
-    """That of a name such as "panels32" or "count-int64-int32"."""
+    """The family of a name such as "panels32" or "count-int64-int32"."""
     return re.split(r"[-\d]", kernels)[0]
 
 

@@ -1,12 +1,10 @@
 """How numba compiles a kernel, and keeps it on disk."""
 
-import hashlib
 import operator
-import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any
 
@@ -15,18 +13,10 @@ import numba
 from numba.core import caching, codegen, compiler
 from numba.extending import intrinsic, typeof_impl
 
-from xclust._kernels.runtime.cache import folder
-from xclust._kernels.runtime.lanes import processor
+from xclust._kernels.runtime.cache import folder, machine
 from xclust._threads import uninterrupted
 
 unsaved: list[Exception] = []  # why kernels could not be written to disk, if any could not
-
-
-@cache
-def machine() -> str:
-    """Changes with whatever besides their source makes kernels compile again."""
-    key = numba.__version__, sys.version_info[:2], processor()
-    return hashlib.sha256(repr(key).encode()).hexdigest()[:12]
 
 
 class _Locator:

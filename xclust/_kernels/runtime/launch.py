@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.compiler import ASTSource
 
-from xclust._kernels.dispatch import KernelError
+from xclust._kernels.runtime.trials import KernelError
 
 _POINTER_TYPES = {
     torch.bool: "*u1",

@@ -16,7 +16,7 @@ def _measure(
     blocks: np.ndarray, all_squares: np.ndarray, candidates: np.ndarray, drawn: np.ndarray,
     distances: np.ndarray, products: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """From the rows `drawn`, whose codes are `candidates`, to a range of all the problems' blocks.
+    """Measure from the rows `drawn`, whose codes are `candidates`, to a range of all the problems' blocks.
 
     `products` is scratch.
     """

@@ -14,8 +14,8 @@ from triton.language import constexpr, tensor
 
 from xclust._backends import move_like, tiles, to_host
 from xclust._data.residency import TRIAL_ROWS
-from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.runtime.launch import Stride, ceil_div, kernel
+from xclust._kernels.runtime.trials import passes_first_use, require_agreement
 from xclust._kernels.seeds import portable
 from xclust._kernels.seeds.lattice import FARTHEST, MOST_CANDIDATES, Choice, Lattice, Round, in_groups
 
@@ -30,7 +30,10 @@ def measure_candidates(
     each: tensor, closest: tensor, distances: tensor, costs: tensor, pooled: tensor,
     ROWS: constexpr, CANDIDATES: constexpr, DEPTH: constexpr,
 ) -> None:  # fmt: skip
-    """From a problem's `count` candidates, `each` for a replicate, to its rows; for a pool, the cost left."""
+    """Distances from a problem's `count` candidates, `each` for a replicate, to its rows.
+
+    For a pool, it also finds the cost that each candidate leaves.
+    """
     groups = tl.cdiv(count, CANDIDATES)
     programs = groups * tl.cdiv(m, ROWS)
     problem, program = (tl.program_id(0) // programs).to(tl.int64), tl.program_id(0) % programs

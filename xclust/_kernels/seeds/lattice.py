@@ -1,4 +1,4 @@
-"""What every path's k-means++ takes."""
+"""The arguments of k-means++ on every path."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -52,7 +52,7 @@ def fitting(rounds: list[Round], rows: int, like: Array) -> int:
 def in_groups(
     choose: Callable[[np.ndarray], Choice], uniforms: np.ndarray, rounds: list[Round], rows: int, like: Array
 ) -> Choice:
-    """`choose` for that many at a time."""
+    """Call `choose` for a group of replicates at a time."""
     found = [choose(uniforms[group]) for group in chunks(len(uniforms), fitting(rounds, rows, like))]
     chosen, costs = map(np.concatenate, zip(*found, strict=True))
     return chosen, costs

@@ -74,7 +74,7 @@ def euclidean_sample(points: Array, shares: np.ndarray) -> SeedSample:
 
 
 def cityblock_sample(points: Array, shares: np.ndarray) -> SeedSample:
-    """The same by cityblock distance."""
+    """A sample of float64 `points`, no entry of which is beyond 2, by cityblock distance."""
     weights, farthest = move_like(shares, points), 4 * points.shape[-1]
     return SeedSample(lambda indices: cityblock_distances(pick(points, indices), points), weights, farthest)
 
@@ -132,7 +132,7 @@ def _take_best(weights: Array, closest: Array, distances: Array) -> tuple[Array,
 
 
 def _take_turns(each: Round, weights: Array, closest: Array, distances: Array) -> tuple[Array, Array]:
-    """The same for several places, which take turns.
+    """Fill the several places of a round, which take turns.
 
     A round has several only once there are many centres, and a candidate is then nearest to few rows. Those
     pairs go to the host, where a turn costs little work and no launch.

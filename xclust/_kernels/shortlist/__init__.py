@@ -21,7 +21,7 @@ class Shortlist(Protocol):
 def new_shortlist(
     path: KernelPath, centers: Array, frame: Frame, like: Array, prices: Array = None
 ) -> Shortlist:
-    """By squared Euclidean distance to (k, d) float64 `centers`, for rows in `frame` and beside `like`.
+    """The Euclidean shortlist of (k, d) float64 `centers`, for rows in `frame` and beside `like`.
 
     A centre's price, which is not negative, is added to each cost. It is screened as one more coordinate
     would be, in which all rows are zero. The GPU's kernel takes none.

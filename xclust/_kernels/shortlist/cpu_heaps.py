@@ -116,7 +116,7 @@ def shortlist_blocks(
 
 @lean_kernel
 def _narrow_distances(centers: np.ndarray, first: int, step: int, point: np.ndarray) -> tuple[float, ...]:
-    """To four centres, `step` apart, in their precision. Memory serves four streams sooner than one."""
+    """Distances to four centres, `step` apart, in their precision. Four reads overlap better than one."""
     last = len(centers) - 1
     a, b = centers[first], centers[min(first + step, last)]
     c, d = centers[min(first + 2 * step, last)], centers[min(first + 3 * step, last)]

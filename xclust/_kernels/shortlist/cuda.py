@@ -18,7 +18,6 @@ from xclust._kernels.costs.cuda import (
     squared_distances,
     two_to,
 )
-from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.nearest.cuda.halves import (
     Halves,
     add_products,
@@ -28,6 +27,7 @@ from xclust._kernels.nearest.cuda.halves import (
 )
 from xclust._kernels.nearest.cuda.search import LAST, TILES_PER_MASK, TensorCoreSearch, next_candidate
 from xclust._kernels.runtime.launch import Stride, ceil_div, kernel, power_of_two
+from xclust._kernels.runtime.trials import passes_first_use, require_agreement
 from xclust._kernels.shortlist import portable
 from xclust._kernels.state import Frame
 
@@ -154,7 +154,7 @@ class Screened:
         return costs, labels
 
     def _try(self, block: Block) -> None:
-        """On a few of the centres and of the rows, as there may be only one of either."""
+        """Try the kernels on a few of the centres and of the rows, as there may be only one of either."""
         few = torch.cat([self.centers[:100], block.points(slice(0, 30))])
         points, trial = block.points(slice(None)), Screened(few, self.frame, few)
         n = min(3, len(few))

@@ -82,7 +82,7 @@ class Cityblock:
 
 
 def first_of_each(owners: Array, costs: Array, labels: Array, count: int, n: int) -> tuple[Array, Array]:
-    """From pairs in the order of their labels, at least n for each of `count` rows, each row's n cheapest."""
+    """The n cheapest pairs of each of `count` rows. Each has at least n, in the order of their labels."""
     xp = namespace(costs)
     order = xp.argsort(costs, stable=True)
     order = pick(order, xp.argsort(pick(owners, order), stable=True))

@@ -12,7 +12,7 @@ from xclust._kernels.update.portable import FloatSums
 
 
 class Update(Protocol):
-    """Whatever it takes to compute centres from labels, for one run of Lloyd's iteration."""
+    """The state that computes centres from labels, for one run of Lloyd's iteration."""
 
     def move(self, block: Block, labels: Assignment, active: Active) -> None:
         """Take account of a block's new labels. Called for every block between two calls of `recenter`."""

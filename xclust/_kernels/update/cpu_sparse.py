@@ -26,7 +26,7 @@ def _renew(
     rule: int, single: bool, centers: np.ndarray, shifts: np.ndarray, sums: np.ndarray, only: np.ndarray,
     scratch: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """`centers` is (k, 1, d): `centers_from_sums` sees each as the `only` one of the only replicate."""
+    """Renew (k, 1, d) `centers`. `centers_from_sums` sees each as the `only` one of one replicate."""
     (limb, scale, top), own, d = grid, sums[0, 0], centers.shape[2]
     for place in range(start, stop):
         for index in range(len(own)):

@@ -7,7 +7,7 @@ from xclust._data.block import Block
 from xclust._data.residency import TRIAL_ROWS
 from xclust._data.segments import Active
 from xclust._kernels.costs.cuda import TRIAL_REPLICATES, binary_kind
-from xclust._kernels.dispatch import passes_first_use, require_agreement
+from xclust._kernels.runtime.trials import passes_first_use, require_agreement
 from xclust._kernels.state import Assignment, Precision, Rule
 from xclust._kernels.update.cuda import ROOM, FixedPointSums
 from xclust._kernels.update.portable import FloatSums

@@ -90,7 +90,7 @@ class FloatSums:
 
 
 def _change_by_label(terms: Array, new: Array, old: Array, k: int) -> Array:
-    """What the (replicates * k) sums gain as rows go from their (replicates, rows) `old` labels to `new`."""
+    """The (replicates * k) sums' gain as rows go from their (replicates, rows) `old` labels to `new`."""
     xp, replicates = namespace(terms), new.shape[0]
     ends = xp.stack([new.T, old.T], axis=2)  # for each row and replicate, the cluster joined and the one left
     if replicates == 1:
@@ -110,7 +110,7 @@ def _change_by_label(terms: Array, new: Array, old: Array, k: int) -> Array:
 
 
 def _change_by_product(terms: Array, new: Array, old: Array, k: int) -> Array:
-    """The same, by one product in which all replicates share the rows."""
+    """The sums' gain, by one product in which all replicates share the rows."""
     return namespace(terms).reshape(_signs(new, old, k), (-1, terms.shape[0])) @ terms
 
 

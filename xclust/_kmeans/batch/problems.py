@@ -48,7 +48,7 @@ class Problems(Rows):
         self.all = Active(np.arange(self.count), self.like)
 
     def only(self, problems: Active) -> "Problems":
-        """A copy of some of them."""
+        """A copy of some of the problems."""
         own = (each[problems.host] for each in (self.real, self.shares, self.sizes, self.scales))
         return Problems(self.block.head(self.stride, problems), self.distance, self.path, *own)
 
@@ -105,7 +105,7 @@ def problems_of(
 
 
 def _filled(flat: Array, real: np.ndarray, blank: int) -> Array:
-    """With its problem's first real row in place of each other one; or `blank`, if there is none."""
+    """The rows, with a problem's first real row, or else `blank`, in place of each that is not real."""
     xp, (count, n) = namespace(flat), real.shape
     firsts = pick(flat, np.arange(count) * n + real.argmax(axis=1))
     firsts = xp.where(move_like(real.any(axis=1), flat)[:, None], firsts, xp.full_like(firsts, blank))

@@ -1,4 +1,4 @@
-"""`seeding`, with a sample or a draw for each problem of a batch. Later problems change no earlier draw."""
+"""Starting centres for each problem of a batch. Later problems change no earlier draw."""
 
 import numpy as np
 

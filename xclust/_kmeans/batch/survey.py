@@ -1,4 +1,4 @@
-"""What a fit measures of each problem of a batch."""
+"""The survey of each problem of a batch, and the assigner that uses it."""
 
 import math
 from functools import cached_property
@@ -14,7 +14,7 @@ from xclust._kmeans.rows.survey import Survey
 
 
 class BatchSurvey(Survey):
-    """Its arrays have a first axis for the problems. `spread` and `precision` are common to all."""
+    """A survey whose arrays have a first axis for the problems. All share `spread` and `precision`."""
 
     rows: Problems
 
@@ -46,7 +46,7 @@ class BatchSurvey(Survey):
 
     @cached_property
     def _summary(self) -> np.ndarray:
-        """Of each problem, in one transfer: its least radius or length above zero, and its mean radius."""
+        """Each problem's least radius or length above zero, and its mean radius, in one transfer."""
         xp = self.rows.xp
         least = xp.minimum(*(xp.min(xp.where(each > 0, each, math.inf), axis=1) for each in self._lengths))
         return np.sqrt(to_host(xp.stack([least, xp.mean(self.radii, axis=1)])))
@@ -68,7 +68,7 @@ class BatchSurvey(Survey):
 
     @cached_property
     def limbs(self) -> np.ndarray:
-        """How many each problem's sums need. Those that need as many have the same grid."""
+        """The limbs that each problem's sums need. Problems that need as many have the same grid."""
         _, examples, kinds = np.unique(np.frexp(self._smallest + 5e-324)[1], True, True)
         return np.array([self._resolving(each).grid().limbs for each in self._smallest[examples]])[kinds]
 

@@ -46,7 +46,7 @@ class Codebook(NamedTuple):
     metric: str
 
     def shape_for(self, x: Array) -> tuple[int, int]:
-        """That of the centres, if `x` has their width."""
+        """The shape of the centres, if `x` has their width."""
         k, d = as_array(self.centers).shape
         if x.shape[1] != d:
             raise ValueError(
@@ -90,7 +90,7 @@ class Codebook(NamedTuple):
             return deliver(self._distances(costs, x.shape[1]), x, dtype), deliver(labels, x)
 
     def _nearest_to_few(self, x: np.ndarray, n: int, distance: Distance) -> tuple[np.ndarray, np.ndarray]:
-        """On the fused path of a CPU, where opening the rows would take as long as the search."""
+        """Search a few rows with a CPU's kernels. Opening them would take as long as the search."""
         from xclust._kernels.shortlist.cpu import find_directly
 
         x = costs_on("numba").adapt(x)
@@ -158,7 +158,7 @@ class Codebook(NamedTuple):
 
 
 def fields_from_centers(centers: Any, metric: str) -> dict[str, Any]:
-    """Those of a result with these centres and no rows."""
+    """The fields of a result with these centres and no rows."""
     given, distance = in_memory(check_matrix(centers, "centers")), distance_named(metric)
     with guest(given):
         points = to_float64(given)

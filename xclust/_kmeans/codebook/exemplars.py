@@ -36,7 +36,7 @@ def exemplars(codebook: Codebook, x: Array, n: int, fitted: Labelling) -> Array:
 
 
 def _labels_and_costs(nearest: Run, fitted: Labelling) -> tuple[Array, Array]:
-    """By the fit's labels if these are its rows, else by the nearest centres.
+    """Each row's label and cost: by the fit's labels if these are its rows, else by the nearest centres.
 
     The two differ only under pins or bounds. Other rows would not give the fit's inertia under its labels.
     """

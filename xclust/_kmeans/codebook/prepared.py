@@ -30,7 +30,7 @@ _PROBE_CENTERS, _MOST_KEPT = 31, 8
 
 
 class Query(NamedTuple):
-    """What centres must know of the rows that they are made ready for."""
+    """The facts about some rows that centres need, to be made ready for them."""
 
     target: Array  # an array where those are computed on
     path: KernelPath

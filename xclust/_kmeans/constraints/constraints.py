@@ -16,7 +16,7 @@ from xclust._shards import Shards
 
 @dataclass(frozen=True)
 class Constraints:
-    """On this rank's `n` rows."""
+    """The pins and the limits on size, for this rank's `n` rows."""
 
     n: int
     pins: np.ndarray | None
@@ -78,7 +78,7 @@ class Constraints:
         return np.bincount(pins.astype(np.intp), minlength=k)
 
     def _limits(self, k: int) -> Limits:
-        """On the free rows."""
+        """The limits on each cluster's number of free rows."""
         least, most = self.size_min or 0, min(self.size_max or self.n, self.n)
         return Limits(np.full(k, least), np.full(k, most)).less(self._held(k))
 
@@ -90,7 +90,7 @@ class Constraints:
         return pins if any(shards.gather(bool((pins >= 0).any()))) else None
 
     def on(self, nearest: Assigner, k: int) -> Assigner:
-        """What labels the rows of `nearest`, which may be a sample, within these constraints."""
+        """The assigner that labels the rows of `nearest`, which may be a sample, within these constraints."""
         rows = nearest.rows
         assigner = nearest if rows.pins is None else Pinned(nearest, rows.pins)
         if not self.size_limits:

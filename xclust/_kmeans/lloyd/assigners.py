@@ -1,4 +1,4 @@
-"""Labels from centres."""
+"""Assigners, which give each row a label from the centres."""
 
 import math
 from typing import Protocol
@@ -78,7 +78,7 @@ class Assigner:
         return run
 
     def nearest(self, centers: Array) -> Run:
-        """The same for (k, d) `centers`."""
+        """One pass that labels the rows by fixed (k, d) `centers`."""
         return self.labelled(centers[None, ...])
 
     def labels_and_costs(self, centers: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from xclust._kmeans.rows.rows import Rows
 
 
 class Watched(Protocol):
-    """What the observers need of a fit's options."""
+    """The options of a fit that the observers need."""
 
     @property
     def replicates(self) -> int: ...
@@ -30,7 +30,7 @@ class Watched(Protocol):
 
 @contextmanager
 def observer(rows: Rows, x: Array, options: Watched) -> Iterator[Observer | None]:
-    """What reports each iteration to the callback and the progress bar, if there is either."""
+    """The observer that reports each iteration to the callback and the progress bar, if there is either."""
     watched = any(rows.shards.gather(options.callback is not None))  # the inertia takes every rank
     if not watched and not options.progress:
         yield None

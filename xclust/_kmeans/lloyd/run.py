@@ -1,4 +1,4 @@
-"""Where the replicates of a fit stand."""
+"""The centres and labels of a fit's replicates."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ class Run:
         return self.rows.join(parts) if parts else self.centers[: len(active), 0, :0]
 
     def costs_of(self, replicate: int = 0) -> Array:
-        """The same in one replicate."""
+        """Each row's unweighted cost in one replicate."""
         only = Active(np.array([replicate]), self.centers)
         return self.rows.join([costs[0, :] for _, costs in self._costs(only)])
 

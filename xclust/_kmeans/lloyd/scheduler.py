@@ -1,4 +1,4 @@
-"""Which replicates go on, judged from what each iteration reports."""
+"""Choosing the replicates that go on, from each iteration's report."""
 
 from collections.abc import Callable
 from typing import NamedTuple

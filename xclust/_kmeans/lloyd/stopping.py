@@ -1,4 +1,4 @@
-"""When a replicate has converged."""
+"""The rule by which a replicate has converged."""
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Stopping:
         return within | self._cycling[replicates] | (shifts.max(axis=1) <= self._still)
 
     def stops(self, replicates: np.ndarray, shifts: np.ndarray, run: Run) -> np.ndarray:
-        """Which of them do. `run` has the centres after these shifts, and the labels that they came from."""
+        """Which `replicates` stop. `run` has the centres after these shifts, and the labels behind them."""
         totals, done = shifts.sum(axis=1), shifts.max(axis=1) <= self._still
         if (cycling := ~done & self._cycling[replicates]).any():
             lengths = to_host(squared_lengths(Active(replicates[cycling], run.centers).of(run.centers)))

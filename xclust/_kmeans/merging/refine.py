@@ -52,7 +52,7 @@ def _with_more(rows: Rows, run: Run, count: int, stream: np.random.Generator) ->
 
 
 def _utilities(rows: Rows, run: Run, stream: np.random.Generator) -> np.ndarray:
-    """What each cluster's rows would lose by going to their next nearest centre, judged on a sample."""
+    """Each cluster's loss if its rows went to their next nearest centre, judged on a sample."""
     xp, centers = rows.xp, run.centers[0, ...]
     count, labels = centers.shape[0], to_host(run.labels_of())
     weights = np.ones(rows.n) if rows.weights is None else to_host(rows.weights)

@@ -1,4 +1,4 @@
-"""What a fit measures of its rows before it starts: a middle, and how far they range."""
+"""The survey of a fit's rows before it starts: their middle, and how far they range."""
 
 import math
 from functools import cached_property
@@ -14,7 +14,7 @@ _PROBE_ROWS = 31  # odd, for a median; enough that a third of the rows may be ou
 
 
 class Survey:
-    """Each figure is over all ranks, and is found when it is first asked for."""
+    """Figures about the rows of all ranks. Each is found when it is first asked for."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows

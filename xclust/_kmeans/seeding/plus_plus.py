@@ -139,7 +139,7 @@ def _seed(survey: Survey, radii: Array, weights: Array, uniforms: np.ndarray) ->
 
 
 def _seed_around(survey: Survey, costs: Array, weights: Array, uniforms: np.ndarray) -> Array:
-    """The same in float64, where the rows already have centres at these `costs`."""
+    """Greedy k-means++ in float64, where the rows already have centres at these `costs`."""
     rows, (first, *rounds) = survey.rows, rounds_for(*uniforms.shape[1:])
     kept, indices, shares, costs = _gathered(rows, weights, costs)
     sample, unit = _exact_sample(survey, kept, shares), rows.largest**rows.distance.power
@@ -158,7 +158,7 @@ def _gathered(rows: Rows, weights: Array, values: Array) -> tuple[np.ndarray, ..
 
 
 def lattice_scale(d: int, radius: float) -> float:
-    """What makes rows within a squared `radius` fill the lattice, or 0 if nothing does."""
+    """The scale that makes rows within a squared `radius` fill the lattice, or 0 if none does."""
     room = LONGEST - math.sqrt(d) / 2  # less what rounding may add to a length
     # In steps of a quarter octave, so that the last bit of a radius does not matter.
     return 2 ** (math.floor(4 * math.log2(room / math.sqrt(radius))) / 4) if room > 1 and radius > 0 else 0.0

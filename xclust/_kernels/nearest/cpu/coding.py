@@ -72,7 +72,7 @@ def encode_rows(
     points: Points, origins: np.ndarray, reaches: np.ndarray, scale: float, coded: Coded, codes: np.ndarray,
     vector: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """`codes` is `coded.pairs` seen as int16, and `vector` is scratch.
+    """Write the rows' codes. `codes` is `coded.pairs` seen as int16, and `vector` is scratch.
 
     The rows and `coded` each have an equal stretch for each of the `origins`.
     """

@@ -50,7 +50,7 @@ def encoded(points: Points, origin: np.ndarray, scale: float, in_bytes: bool, ro
 def as_targets(
     centers: np.ndarray, origin: np.ndarray, scale: float, in_bytes: bool, clusters: np.ndarray, rest: float
 ) -> Targets:
-    """`centers` are those of `clusters`."""
+    """The `centers` of these `clusters`, coded for scoring."""
     room = -(-max(1, len(clusters)) // VECTORS) * VECTORS
     coded = encoded(points_of(Block(centers)), origin, scale, in_bytes, room)
     bias = coded.pairs.view(np.int8).sum(axis=1, dtype=np.int32) * np.int32(-128 * in_bytes)

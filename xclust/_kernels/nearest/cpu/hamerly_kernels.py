@@ -27,7 +27,7 @@ class Targets(NamedTuple):
 
 
 class RowBounds(NamedTuple):
-    """What is known of each row in one replicate."""
+    """Each row's label, cost and Hamerly's lower bound in one replicate."""
 
     labels: np.ndarray
     costs: np.ndarray  # rough, to its own centre

@@ -129,7 +129,7 @@ def _scatter(listed: np.ndarray, scratch: NarrowScratch, labels: np.ndarray, lea
 
 @lean_kernel
 def _lead(own: float, other: float, low: float) -> Any:
-    """From an upper bound on the score of a row's own centre, and a lower one on any other's."""
+    """A row's lead, from an upper bound on its own centre's score and a lower bound on any other's."""
     near, far = lanes.add(own, low), lanes.maximum(lanes.add(other, low), lanes.floats(0.0))
     return lanes.subtract(
         lanes.square_root(lanes.multiply(far, lanes.floats(1.999998))),

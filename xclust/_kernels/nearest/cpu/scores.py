@@ -1,4 +1,4 @@
-"""What the searches of a CPU share: a centre's score in each lane, and the lanes' best two."""
+"""The steps that a CPU's searches share: a centre's score in each lane, and the lanes' best two."""
 
 from typing import Any
 

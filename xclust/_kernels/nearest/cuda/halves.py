@@ -57,7 +57,7 @@ def padded_width(d: int) -> int:
 def add_products(
     scores: tensor, row_values: tensor, center_values: tensor, WIDTH: constexpr, DEPTH: constexpr
 ) -> tensor:
-    """`row_values` and `center_values` point to the start of each vector."""
+    """Add up the rows' products with the centres. The `_values` point to the start of each vector."""
     depth = tl.arange(0, DEPTH)
     for start in range(0, WIDTH, DEPTH):
         left = tl.load(row_values[:, None] + (start + depth)[None, :])

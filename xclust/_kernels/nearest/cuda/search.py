@@ -211,7 +211,7 @@ def recheck_tile(d: int, k: int) -> dict[str, Any]:
 
 
 class Plan(NamedTuple):
-    """What selects the binaries for a job."""
+    """The tiles and choices that select the binaries for a job."""
 
     screen: dict[str, Any]
     recheck: dict[str, Any]

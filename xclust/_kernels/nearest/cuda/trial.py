@@ -11,10 +11,10 @@ from xclust._data.residency import TRIAL_ROWS
 from xclust._data.segments import Active
 from xclust._kernels.costs.cuda import TRIAL_REPLICATES, binary_kind, same_costs
 from xclust._kernels.costs.portable import row_costs
-from xclust._kernels.dispatch import passes_first_use, require_agreement
 from xclust._kernels.nearest.cuda import hamerly
 from xclust._kernels.nearest.cuda.search import Passes, Plan, TensorCoreSearch
 from xclust._kernels.nearest.portable.search import ProductSearch
+from xclust._kernels.runtime.trials import passes_first_use, require_agreement
 from xclust._kernels.state import Assignment, Frame
 
 

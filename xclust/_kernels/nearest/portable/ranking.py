@@ -1,4 +1,4 @@
-"""From scores to winners, in a few passes over them."""
+"""Finding each row's winner in a few passes over the scores."""
 
 import math
 from collections.abc import Callable, Iterable
