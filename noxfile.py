@@ -12,7 +12,7 @@ import nox
 nox.options.default_venv_backend = "virtualenv"
 nox.options.reuse_venv = "yes"
 
-TORCH = "torch==2.13.0"
+TORCH = "torch==2.13.0"  # pinned, as private names of it are in use: raise it with tests/test_structure.py
 CAN_REHEARSE = sys.platform == "linux" and platform.machine() == "x86_64"
 # Two runs share the cores. Each process imports and compiles for itself, so more would not pay.
 PROCESSES = min(4, (os.cpu_count() or 1) // 2)
@@ -84,7 +84,7 @@ def oldest(session: nox.Session) -> None:
 
 @nox.session
 def torch(session: nox.Session) -> None:
-    """Every library and extra at its newest, and beside that the GPU backends, rehearsed."""
+    """The pinned torch, and every other library and extra at its newest; beside that, the rehearsal."""
     others = "lightning", "polars", "jax", "dask", "zarr", "faiss-cpu"
     install(session, TORCH, *others, "-e", ".[test,all,torch]")
     if CAN_REHEARSE:

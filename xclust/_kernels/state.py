@@ -49,6 +49,9 @@ class Precision(NamedTuple):
 
         Every term is first rounded to one step, which does not depend on `room`. Sums are then exact: they
         are the same in any order and on every path, and a row can leave one without a trace.
+
+        The step is at least 2**26 times finer than `smallest` (2**56 for float64 centres), over a range of
+        up to 1e290.
         """
         top = math.frexp(self.largest)[1]
         needed = top - math.frexp(self.smallest or 5e-324)[1] + (26 if self.single else 56)

@@ -19,8 +19,7 @@ from xclust._backends import (
 )
 from xclust._data.block import Block
 from xclust._kernels.dispatch import KernelPath
-from xclust._kernels.shortlist import Shortlist, new_shortlist
-from xclust._kernels.shortlist.portable import Cityblock
+from xclust._kernels.shortlist import Shortlist
 from xclust._kernels.state import Frame, Rule
 from xclust._kmeans.rows.distances import Distance
 from xclust._kmeans.rows.rows import column_sizes
@@ -114,11 +113,9 @@ def _prepare(given: Array, rows: Query) -> _Prepared:
         centers = move_like(to_float64(copy), like)
     reach = _MARGIN * float(column_sizes(centers, "centers").max())
     reach = max(reach, 1.0) if rows.distance.rule == Rule.UNIT_MEAN else reach
-    if not rows.distance.has_sums:
-        return _Prepared(copy, math.inf, Cityblock(centers))
     probe = to_host(centers[:: -(-centers.shape[0] // _PROBE_CENTERS), :])
     middle = np.sort(probe, axis=0)[len(probe) // 2]
     spread = float(np.median(np.abs(probe - middle).max(axis=1)))
     scale = 2.0 ** -(math.frexp(max(reach, rows.largest))[1] + 1)
     frame = Frame(move_like(middle, centers), scale, spread)
-    return _Prepared(copy, reach, new_shortlist(rows.path, centers, frame, rows.target))
+    return _Prepared(copy, reach, rows.distance.new_shortlist(rows.path, centers, frame, rows.target))

@@ -1,7 +1,8 @@
 """Moves centres between regions, where Lloyd's iteration only moves them within one.
 
 The idea is Fritzke's ("Breathing k-means", 2020): add centres where the error is greatest, iterate, remove
-the least useful, iterate, and keep the outcome if it is better.
+the least useful, iterate, and keep the outcome if it is better. Its centres replace the best replicate's,
+and `n_iter` and `converged` then describe the run that ended at them.
 """
 
 import numpy as np

@@ -2,6 +2,10 @@
 
 See Arthur and Vassilvitskii, "k-means++: the advantages of careful seeding", 2007, and for the sample Bachem,
 Lucic and Krause, "Scalable k-means clustering via lightweight coresets", 2018.
+
+The greedy form draws a few candidates for each centre. Half of the sample is drawn by distance from the
+middle, so that remote rows are in it, and every rank holds all of it. Distances are between rows rounded to
+about one part in 2,000 of the data's radius, or in float64 where that is too coarse.
 """
 
 import math
