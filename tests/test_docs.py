@@ -96,7 +96,10 @@ def test_page(page, capsys):
 def test_docstring_examples(path):
     name = ".".join(path.relative_to(SITE).with_suffix("").parts).removesuffix(".__init__")
     require_libraries("\n".join([name, *re.findall(r">>> .*", path.read_text(encoding="utf-8"))]))
-    tests = [test for test in doctest.DocTestFinder().find(importlib.import_module(name)) if test.examples]
+    module, finder = importlib.import_module(name), doctest.DocTestFinder()
+    # A public class gives its package as its module, so the finder would pass over it.
+    classes = [getattr(module, own) for own in re.findall(r"^class (\w+)", path.read_text("utf-8"), re.M)]
+    tests = [test for own in (module, *classes) for test in finder.find(own, module=module) if test.examples]
     assert tests
     for test in tests:
         test.globs = {}  # an example imports what it uses

@@ -22,13 +22,13 @@ PACKAGES = sorted({module.rpartition(".")[0] for module in SOURCES} - {""})
 # A part of each of these packages imports only from the parts on earlier lines.
 LAYERS = {
     "xclust": [
-        {"_backends", "_files", "_memory", "_text", "_threads"},
-        {"_inputs", "_shards"},
+        {"_backends", "_files", "_memory", "_text", "_threads", "_types", "_version"},
+        {"_inputs", "_migration", "_shards"},
         {"_data"},
         {"_kernels"},
         {"_kmeans", "metrics"},
         {"_analysis"},
-        {"torch", "plot", "_migration"},
+        {"torch", "plot"},
         {"__init__"},
         {"_cli"},
         {"__main__"},

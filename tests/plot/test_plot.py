@@ -1,4 +1,5 @@
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_samples
 
 import xclust
+from tests.released import contents as released
 
 Figure = pytest.importorskip("matplotlib.figure").Figure
 pyplot = pytest.importorskip("matplotlib.pyplot")
@@ -197,3 +199,20 @@ def test_bad_input_is_named(name, arguments, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         getattr(xclust.plot, name)(*arguments)
     assert not pyplot.get_fignums()
+
+
+def test_silhouettes_of_a_standardised_model_are_in_its_units(ax):
+    model = xclust.KMeansResult.load(Path(released.__file__).with_name("0.1.0-424ecb0") / "standardized.npz")
+    x = np.array([[0.0, 1], [2, 1], [10, 0], [12, 0], [14, 0]])
+    expected = silhouette_samples(x / x.std(axis=0), model.labels).mean()
+    assert xclust.plot.silhouettes(x, model, ax=ax).get_title() == f"Mean silhouette {expected:.3f}"
+
+
+def test_iterations_are_drawn_in_the_metric_of_the_fit(ax):
+    x, states = np.array([[1.0, 0], [40, 30], [0, 2], [-30, 40]]), []
+    xclust.kmeans(x, 2, metric="cosine", init=x[[0, 2]], callback=states.append)
+    xclust.plot.animation(x, states, ax=ax).to_jshtml()
+    for panel in (ax, xclust.plot.iterations(x, states).axes[0]):
+        np.testing.assert_allclose(
+            panel.collections[0].get_offsets(), [[1, 0], [0.8, 0.6], [0, 1], [-0.6, 0.8]]
+        )

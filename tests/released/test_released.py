@@ -6,6 +6,9 @@ anew: it stands for the files that users have.
 
 import json
 import pickle
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,13 @@ from tests.released.contents import contents
 FIRST, SECOND = (Path(__file__).with_name(f"0.1.0-{commit}") for commit in ("400fb18", "424ecb0"))
 X = np.array([[0.0, 1], [2, 1], [10, 0], [12, 0], [14, 0]])  # what they were all fitted to
 FLIPPED = pd.DataFrame({"height": X[:, 1], "width": X[:, 0]})
+# Lines of a `surface.txt` that now read otherwise, while the programs that relied on them still run.
+RESPELT = [
+    r"xclust\.KMeans\.(train_size|size_min|size_max)",  # each instance has them, and the class no longer
+    r"xclust\.torch\.KMeansProbe\.ignore_index",  # likewise
+    r"xclust\.torch\.\w+\.sync\((args|kwargs|should_sync=True)\)",  # torchmetrics' parameters, now by name
+    r"xclust\.plot\.(iterations|animation)\(metric='euclidean'\)",  # now the fit's own
+]
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
 
@@ -56,7 +66,8 @@ def test_every_name_argument_and_flag_is_still_there(folder):
     pytest.importorskip("matplotlib")
     from tests.released.surface import surface
 
-    assert set((folder / "surface.txt").read_text().splitlines()) - set(surface()) == set()
+    gone = set((folder / "surface.txt").read_text().splitlines()) - set(surface())
+    assert {line for line in gone if not re.fullmatch("|".join(RESPELT), line)} == set()
 
 
 @pytest.mark.parametrize("name", ["objects.pickle", "torch.pickle"])
@@ -64,6 +75,12 @@ def test_pickles_hold_all_that_they_did_and_pickle_again(folder, name):
     old = unpickled(folder, name)
     for objects in (old, pickle.loads(pickle.dumps(old))):
         assert_holds({key: contents(value) for key, value in objects.items()}, noted_in(folder)[name], name)
+
+
+def test_a_pickle_opens_before_xclust_is_imported(folder):
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer)['sweep'].rows[0]['inertia'])"
+    stored = (folder / "objects.pickle").read_bytes()
+    assert float(subprocess.check_output([sys.executable, "-c", program], input=stored)) == 10
 
 
 def test_every_class_of_a_release_is_among_its_pickles(folder):

@@ -21,6 +21,7 @@ from xclust._kernels.runtime.policy import (
 from xclust._kernels.runtime.policy import paths_taken as paths_taken
 from xclust._kernels.runtime.trials import triton_obstacle
 from xclust._threads import within
+from xclust._version import __version__
 
 # The primitives of k-means have two more implementations, for a block of sparse rows.
 SPARSE_PATHS: dict[KernelPath, KernelPath] = {"portable": "sparse", "numba": "sparse numba"}
@@ -125,16 +126,13 @@ def workspace(array: Array, path: KernelPath) -> Iterator[Array]:
 
 def show_config() -> None:
     """Print the libraries found, the path that each backend takes, and why a fused path is not taken."""
-    from importlib import metadata
-
     print(f"Python {sys.version.split()[0]}, kernels: {current_mode()}")
     for name in ("numpy", "scipy", "array_api_compat", "numba", "torch", "triton", "cupy"):
         try:
             print(f"{name:<17}{importlib.import_module(name).__version__}")
         except ImportError:
             print(f"{name:<17}not found")
-    installed = next(iter(metadata.distributions(name="xclust")), None)
-    print(f"{'xclust':<17}{installed.version if installed else 'not installed'}\n")
+    print(f"{'xclust':<17}{__version__}\n")
     for place, sample in places().items():
         path, obstacle = fused_path(sample)
         if current_mode() == "portable":

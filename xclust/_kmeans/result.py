@@ -1,4 +1,4 @@
-"""What `kmeans` returns."""
+"""`KMeansResult`: the outcome of `kmeans`, and the queries that its centres answer."""
 
 import os
 from dataclasses import dataclass, field, fields, replace
@@ -56,6 +56,9 @@ class KMeansResult:
     feature_names: tuple[str, ...] | None = None
     # The model file's `extras`, apart from those that other fields hold. It is never changed in place.
     _extras: dict[str, Any] | None = field(default=None, kw_only=True)
+    # A fit on standardised columns has these, so that its methods take raw rows.
+    _mean: np.ndarray | None = field(default=None, kw_only=True)
+    _scale: np.ndarray | None = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return (
@@ -98,12 +101,18 @@ class KMeansResult:
 
     def _rows(self, x: Any) -> Array:
         """The caller's `x` as a matrix in the columns and units of the centres."""
-        return check_matrix(by_name(x, self._columns, "x", "the fit"))
+        rows = check_matrix(by_name(x, self._columns, "x", "the fit"))
+        if self._mean is None or self._scale is None:
+            return rows
+        Codebook(self.centers, self.metric).shape_for(rows)
+        return Standardized(rows, self._mean, self._scale)
 
     def _all_extras(self) -> dict[str, Any]:
         extras = dict(self._extras or {})
         if self.feature_names:
             extras["columns"] = extras.get("columns", {}) | {"names": self.feature_names}
+        if self._mean is not None and self._scale is not None:
+            extras["standardize"] = {"mean": self._mean.tolist(), "scale": self._scale.tolist()}
         return extras
 
     def predict(self, x: Any, *, device: Any = None) -> Array:
@@ -208,22 +217,5 @@ class KMeansResult:
         values["_extras"] = {key: value for key, value in extras.items() if value != {}} or None
         if scaling and (standardize is None or standardize):
             mean, scale = (np.array(scaling[name], np.float64) for name in ("mean", "scale"))
-            return _Standardizing(**values, _mean=mean, _scale=scale)
+            return cls(**values, _mean=mean, _scale=scale)
         return cls(**values)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _Standardizing(KMeansResult):
-    """A fit on standardised columns, whose methods take raw rows."""
-
-    _mean: np.ndarray = field(kw_only=True)
-    _scale: np.ndarray = field(kw_only=True)
-
-    def _rows(self, x: Any) -> Array:
-        rows = super()._rows(x)
-        Codebook(self.centers, self.metric).shape_for(rows)
-        return Standardized(rows, self._mean, self._scale)
-
-    def _all_extras(self) -> dict[str, Any]:
-        scaling = {"mean": self._mean.tolist(), "scale": self._scale.tolist()}
-        return super()._all_extras() | {"standardize": scaling}

@@ -17,6 +17,7 @@ from xclust._inputs.checks import check_count
 from xclust._kmeans.codebook.codebook import Codebook
 from xclust._kmeans.lloyd.snapshot import KMeansState
 from xclust._kmeans.result import KMeansResult
+from xclust._kmeans.rows.distances import distance_named
 from xclust.plot._canvas import (
     axes,
     host_floats,
@@ -128,7 +129,9 @@ def clusters(x: Any, clustering: Any, *, ax: Axes | None = None) -> Axes:
 class _Replay:
     """One replicate's iterations, ready to draw."""
 
-    def __init__(self, x: Any, states: Sequence[KMeansState], replicate: int | None, metric: str) -> None:
+    def __init__(
+        self, x: Any, states: Sequence[KMeansState], replicate: int | None, metric: str | None
+    ) -> None:
         if not isinstance(states, Sequence) or not states or not isinstance(states[0], KMeansState):
             raise ValueError("states must be a list of KMeansState; fill one with callback=states.append")
         final = host_floats(states[-1].inertia)
@@ -139,6 +142,7 @@ class _Replay:
             )
         # Other replicates may run on after this one has stopped.
         last = next((i for i, state in enumerate(states) if not state.active[replicate]), len(states) - 1)
+        metric = distance_named(metric or states[0].metric or "euclidean").name
         self.states, self.replicate, self.metric = states[: last + 1], replicate, metric
         self.rows = sample(x, _MOST_PANEL_POINTS)[0]
         points = _as_clustered(self.rows, metric)
@@ -167,7 +171,7 @@ def iterations(
     states: Sequence[KMeansState],
     *,
     replicate: int | None = None,
-    metric: str = "euclidean",
+    metric: str | None = None,
     max_panels: int = 24,
     ax: Axes | None = None,
 ) -> Figure:
@@ -181,8 +185,8 @@ def iterations(
         What `kmeans` passed to its `callback`.
     replicate : int, optional
         By default, the one that ended lowest.
-    metric : str
-        That of the fit.
+    metric : str, optional
+        By default that of the fit.
     max_panels : int
         A longer run is thinned, more so towards its end, where less happens.
     ax : matplotlib.axes.Axes, optional
@@ -216,7 +220,7 @@ def animation(
     path: str | os.PathLike[str] | None = None,
     *,
     replicate: int | None = None,
-    metric: str = "euclidean",
+    metric: str | None = None,
     ax: Axes | None = None,
 ) -> FuncAnimation:
     """Animate the Lloyd iterations, two a second, and write them as a GIF if given a path.

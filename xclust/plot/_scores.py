@@ -111,9 +111,10 @@ def silhouettes(x: Any, clustering: Any, *, metric: str | None = None, ax: Axes 
     >>> xclust.plot.silhouettes([[0], [1], [2], [10], [11], [12]], [0, 0, 0, 1, 1, 1]).get_title()
     'Mean silhouette 0.866'
     """
-    points, rows, count = sample(x, _MOST_SILHOUETTES)
+    fit = clustering if isinstance(clustering, KMeansResult) else None
+    points, rows, count = sample(fit._rows(x) if fit else x, _MOST_SILHOUETTES)
     names, labels = sampled_labels(clustering, rows, count)
-    metric = metric or (clustering.metric if isinstance(clustering, KMeansResult) else "euclidean")
+    metric = metric or (fit.metric if fit else "euclidean")
     if metric == "correlation":
         points, metric = points - points.mean(axis=1, keepdims=True), "cosine"
     values = silhouette_samples(points, labels, metric="cityblock" if metric == "hamming" else metric)

@@ -3,6 +3,7 @@
 import sys as _sys
 
 from xclust._backends.dynamo import keep_eager as _keep_eager
+from xclust._migration import name_classes_publicly as _name_classes_publicly
 
 try:
     from xclust.torch.probe import KMeansProbe
@@ -15,4 +16,5 @@ except ModuleNotFoundError as error:
     ) from None
 
 __all__ = ["ClusteringScores", "KMeansProbe"]
+_name_classes_publicly(_sys.modules[__name__])
 _keep_eager(_sys.modules[__name__])

@@ -14,6 +14,7 @@ from xclust._inputs.checks import check_count, check_matrix
 from xclust._inputs.columns import Columns, by_name, check_same_columns, feature_columns
 from xclust._inputs.lazy import in_memory
 from xclust._kmeans.fit import kmeans
+from xclust._migration import probe_state
 from xclust._shards import Shards
 from xclust.metrics._evaluate import evaluate
 from xclust.metrics._external.contingency import EXTERNAL
@@ -48,7 +49,6 @@ class KMeansProbe(ExactMetric):
     # Lists of batches, or one tensor each while the ranks' states are joined.
     embeddings: Any
     targets: Any
-    ignore_index: Any = None  # a probe pickled by the first release has none
     _columns: Columns | None = None  # of the first frame among the batches
 
     def __init__(self, n_clusters: int, *, ignore_index: Any = None, **kmeans_options: Any) -> None:
@@ -61,6 +61,13 @@ class KMeansProbe(ExactMetric):
             raise TypeError(f"KMeansProbe takes the options of xclust.kmeans, but {error}") from None
         self.add_state("embeddings", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_columns": self._columns and tuple(self._columns)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = probe_state(state)
+        super().__setstate__(state | {"_columns": state["_columns"] and Columns(*state["_columns"])})
 
     def update(self, embeddings: Any, target: Any) -> None:
         """Keep a copy of a batch: `embeddings` of shape (n, d), and the class of each row."""

@@ -1,4 +1,4 @@
-"""What `kmeans_batch` returns."""
+"""`KMeansBatch`: the outcome of `kmeans_batch`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +42,13 @@ class KMeansBatch:
     converged: Array
     metric: str
     _columns: tuple[Columns | None, ...] | None = field(default=None, kw_only=True)  # of a list of frames
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_columns": self._columns and [own and tuple(own) for own in self._columns]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        columns = state.get("_columns")
+        vars(self).update(state, _columns=columns and tuple(own and Columns(*own) for own in columns))
 
     def __repr__(self) -> str:
         count, k, _ = self.centers.shape

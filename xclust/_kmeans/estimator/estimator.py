@@ -1,6 +1,5 @@
 """`KMeans`: k-means as a scikit-learn estimator."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from xclust._kmeans.fit import kmeans
 from xclust._kmeans.options import check_starts, check_weights
 from xclust._kmeans.result import KMeansResult
 from xclust._kmeans.rows.distances import distance_named
+from xclust._migration import estimator_state
 
 
 class KMeans(Conventions):
@@ -63,11 +63,6 @@ class KMeans(Conventions):
     (array([1, 0]), 1.0)
     """
 
-    # For an estimator that was pickled without them.
-    train_size: int | None = None
-    size_min: int | None = None
-    size_max: int | None = None
-
     _tally: Tally
 
     def __init__(
@@ -105,10 +100,13 @@ class KMeans(Conventions):
         self.size_min = size_min
         self.size_max = size_max
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"_tally": dict(vars(self._tally))} if hasattr(self, "_tally") else {})
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_tally" in state and self._tally.centers is None:  # pickled before edited centres were followed
-            self._tally = replace(self._tally, centers=Tally.of(self.cluster_centers_).centers)
+        vars(self).update(state := estimator_state(state))
+        if "_tally" in state:
+            self._tally = Tally(**state["_tally"])
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
@@ -127,10 +125,10 @@ class KMeans(Conventions):
             check_choice(n_init, "n_init, unless it is an integer,", ("auto",))
             n_init = 10 if callable(init) or (isinstance(init, str) and init == "random") else 1
         if callable(init):
-            legacy = np.random.RandomState(generator_from(seed).integers(2**32))
+            sklearn_rng = np.random.RandomState(generator_from(seed).integers(2**32))
             given = x.matrix if isinstance(x, SparseRows) else in_memory(x)
             starts = [
-                init(given, self.n_clusters, random_state=legacy)
+                init(given, self.n_clusters, random_state=sklearn_rng)
                 for _ in range(check_count(n_init, "n_init"))
             ]
             init = np.stack([to_host(check_dense(start, "the result of init")) for start in starts])

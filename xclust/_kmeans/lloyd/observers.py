@@ -50,6 +50,7 @@ def observer(rows: Rows, x: Array, options: Watched) -> Iterator[Observer | None
                     centers=deliver(run.centers, x, center_dtype(x)),
                     inertia=deliver(inertia, x, "float64"),
                     active=deliver(~run.converged, x),
+                    metric=rows.distance.name,
                 )
                 options.callback(state)
 

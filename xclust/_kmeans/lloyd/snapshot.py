@@ -1,4 +1,4 @@
-"""What a fit's callback sees."""
+"""`KMeansState`: the snapshot that a fit passes to its callback."""
 
 from dataclasses import dataclass
 
@@ -19,9 +19,12 @@ class KMeansState:
         Of these centres, with the labels that they were computed from.
     active : bool array of shape (replicates,)
         The replicates that have not converged.
+    metric : str or None
+        That of the fit. A state that 0.1.0 pickled has None.
     """
 
     iteration: int
     centers: Array
     inertia: Array
     active: Array
+    metric: str | None = None

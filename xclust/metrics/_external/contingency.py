@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from xclust._backends import Array, guest, homes_of, namespace, restored
+from xclust._migration import contingency_state
 from xclust.metrics._external import information, matching, pair_counts
 from xclust.metrics._external.matching import Matching
+from xclust.metrics._tables.cells import DenseCells, SparseCells
 from xclust.metrics._tables.labels import check_ignore_index, names_like, pull
 from xclust.metrics._tables.table import Table, tabulate
 
@@ -55,10 +57,25 @@ class Contingency:
     Tables add with `+`, whatever labels each has seen. A large table holds only its occupied cells.
     """
 
-    _homes: tuple[Array, ...] = ()  # for `restored`; a table pickled by the first release has none
-
     def __init__(self, table: Table, *_homes: Array) -> None:
-        self._table, self._homes = table, _homes
+        self._table, self._homes = table, _homes  # the homes are for `restored`
+
+    def __getstate__(self) -> dict[str, Any]:
+        table, cells = self._table, self._table.cells
+        return {
+            "classes": table.classes,
+            "clusters": table.clusters,
+            "sizes": cells.sizes,
+            "index": cells.index if isinstance(cells, SparseCells) else None,
+            "homes": self._homes,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = contingency_state(state)
+        classes, clusters, index, sizes = (state[name] for name in ("classes", "clusters", "index", "sizes"))
+        shape = len(classes), len(clusters)
+        cells = DenseCells(sizes) if index is None else SparseCells(index, sizes, shape)
+        self._table, self._homes = Table(classes, clusters, cells), state["homes"]
 
     @property
     def classes(self) -> Array:
