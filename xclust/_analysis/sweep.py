@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Generic, Unpack, overload
+
+import numpy as np
 
 from xclust._inputs.checks import check_count, check_matrix
-from xclust._kmeans.fit import fit_each, kmeans
+from xclust._kmeans.fit import FitKeywords, fit_each, kmeans
 from xclust._kmeans.result import KMeansResult
+from xclust._types import ArrayT, Data, IgnoreIndex, InitName, Native, Scores
 from xclust.metrics._candidates import check_scoring, score_candidates
 from xclust.metrics._indices.sample import Sampling
 
@@ -15,8 +18,8 @@ MOST_KS = 10_000  # each is a whole fit, and every result is kept
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
-    """What `sweep_k` returns.
+class Sweep(Generic[ArrayT]):
+    """The fits of `sweep_k` and their scores, for each number of clusters.
 
     Attributes
     ----------
@@ -26,18 +29,46 @@ class Sweep:
     """
 
     rows: list[dict[str, float]]
-    results: dict[int, KMeansResult]
+    results: dict[int, KMeansResult[ArrayT]]
 
 
+class SweepKeywords(FitKeywords, total=False):
+    """The keywords that `sweep_k` passes on to its fits."""
+
+    init: InitName
+
+
+@overload
 def sweep_k(
-    x: Any,
+    x: Native[ArrayT],
     ks: Iterable[int],
     *,
-    labels_true: Any = None,
-    scores: Any = None,
-    ignore_index: Any = None,
+    labels_true: Data | None = ...,
+    scores: Scores | None = ...,
+    ignore_index: IgnoreIndex | None = ...,
+    sample_size: int | None = ...,
+    **kmeans_options: Unpack[SweepKeywords],
+) -> Sweep[ArrayT]: ...
+@overload
+def sweep_k(
+    x: Data,
+    ks: Iterable[int],
+    *,
+    labels_true: Data | None = ...,
+    scores: Scores | None = ...,
+    ignore_index: IgnoreIndex | None = ...,
+    sample_size: int | None = ...,
+    **kmeans_options: Unpack[SweepKeywords],
+) -> Sweep[np.ndarray]: ...
+def sweep_k(
+    x: Data,
+    ks: Iterable[int],
+    *,
+    labels_true: Data | None = None,
+    scores: Scores | None = None,
+    ignore_index: IgnoreIndex | None = None,
     sample_size: int | None = None,
-    **kmeans_options: Any,
+    **kmeans_options: Unpack[SweepKeywords],
 ) -> Sweep:
     """Fit and score k-means for each number of clusters in `ks`, preparing `x` once.
 

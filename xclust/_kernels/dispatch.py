@@ -21,6 +21,7 @@ from xclust._kernels.runtime.policy import (
 from xclust._kernels.runtime.policy import paths_taken as paths_taken
 from xclust._kernels.runtime.trials import triton_obstacle
 from xclust._threads import within
+from xclust._types import KernelMode
 from xclust._version import __version__
 
 # The primitives of k-means have two more implementations, for a block of sparse rows.
@@ -32,7 +33,7 @@ _bill: ContextVar[Bill | None] = ContextVar("xclust_bill", default=None)
 
 
 @contextmanager
-def use_kernels(mode: str) -> Iterator[None]:
+def use_kernels(mode: KernelMode) -> Iterator[None]:
     """Choose the kernels for the calls in a `with` block, in this thread.
 
     Parameters

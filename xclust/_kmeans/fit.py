@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -25,28 +25,59 @@ from xclust._kmeans.rows.sample import sample_of
 from xclust._kmeans.starts import RandomStreams, choose_starts
 from xclust._kmeans.tree import labelled_by_leaves
 from xclust._shards import Shards
+from xclust._types import ArrayT, Data, Device, Init, Metric, Native, ProcessGroup, Replicates, Seed
 
 
+class FitKeywords(TypedDict, total=False):
+    """The keywords that `kmeans` and `sweep_k` share."""
+
+    n_init: Replicates
+    metric: Metric
+    max_iter: int
+    tol: float
+    sample_weight: Data | None
+    random_state: Seed | None
+    train_size: int | None
+    pinned: Data | None
+    size_min: int | None
+    size_max: int | None
+    refine: bool
+    callback: Callable[[KMeansState], object] | None
+    progress: bool
+    device: Device | None
+
+
+class KMeansKeywords(FitKeywords, total=False):
+    """All the keywords of `kmeans`."""
+
+    init: Init
+    process_group: ProcessGroup | None
+
+
+@overload
+def kmeans(x: Native[ArrayT], n_clusters: int, **options: Unpack[KMeansKeywords]) -> KMeansResult[ArrayT]: ...
+@overload
+def kmeans(x: Data, n_clusters: int, **options: Unpack[KMeansKeywords]) -> KMeansResult[np.ndarray]: ...
 def kmeans(
-    x: Any,
+    x: Data,
     n_clusters: int,
     *,
-    n_init: int = 10,
-    init: Any = "k-means++",
-    metric: str = "euclidean",
+    n_init: Replicates = 10,
+    init: Init = "k-means++",
+    metric: Metric = "euclidean",
     max_iter: int = 300,
     tol: float = 1e-4,
-    sample_weight: Any = None,
-    random_state: Any = None,
+    sample_weight: Data | None = None,
+    random_state: Seed | None = None,
     train_size: int | None = None,
-    pinned: Any = None,
+    pinned: Data | None = None,
     size_min: int | None = None,
     size_max: int | None = None,
     refine: bool = False,
     callback: Callable[[KMeansState], object] | None = None,
     progress: bool = False,
-    device: Any = None,
-    process_group: Any = None,
+    device: Device | None = None,
+    process_group: ProcessGroup | None = None,
 ) -> KMeansResult:
     """Cluster the rows of `x`, in its library and on its device.
 

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, Generic, Self, cast, overload
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from xclust._inputs.columns import Columns, by_name, feature_columns
 from xclust._kmeans import storage
 from xclust._kmeans.codebook.codebook import Codebook, fields_from_centers
 from xclust._kmeans.codebook.exemplars import Labelling, exemplars
+from xclust._types import ArrayT, Data, Device, Metric, Native, OtherT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class KMeansResult:
+class KMeansResult(Generic[ArrayT]):
     """The best replicate of a fit. Its arrays are in the library and on the device of `x`.
 
     Attributes
@@ -43,16 +44,16 @@ class KMeansResult:
         also if those are numbers, dates or tuples.
     """
 
-    labels: Array
-    centers: Array
+    labels: ArrayT
+    centers: ArrayT
     inertia: float
     n_iter: int
     converged: bool
-    metric: str
-    sizes: Array
-    cluster_inertia: Array
-    replicate_inertia: Array
-    replicate_centers: Array
+    metric: Metric
+    sizes: ArrayT
+    cluster_inertia: ArrayT
+    replicate_inertia: ArrayT
+    replicate_centers: ArrayT
     feature_names: tuple[str, ...] | None = None
     # The model file's `extras`, apart from those that other fields hold. It is never changed in place.
     _extras: dict[str, Any] | None = field(default=None, kw_only=True)
@@ -66,8 +67,14 @@ class KMeansResult:
             f"inertia={self.inertia!r}, n_iter={self.n_iter}, converged={self.converged})"
         )
 
+    @overload
     @classmethod
-    def from_centers(cls, centers: Any, *, metric: str = "euclidean") -> "KMeansResult":
+    def from_centers(cls, centers: Native[OtherT], *, metric: Metric = ...) -> "KMeansResult[OtherT]": ...
+    @overload
+    @classmethod
+    def from_centers(cls, centers: Data, *, metric: Metric = ...) -> "KMeansResult[np.ndarray]": ...
+    @classmethod
+    def from_centers(cls, centers: Data, *, metric: Metric = "euclidean") -> "KMeansResult":
         """A result for centres that were trained elsewhere, with empty labels, and sizes and inertia of 0.
 
         Parameters
@@ -115,7 +122,11 @@ class KMeansResult:
             extras["standardize"] = {"mean": self._mean.tolist(), "scale": self._scale.tolist()}
         return extras
 
-    def predict(self, x: Any, *, device: Any = None) -> Array:
+    @overload
+    def predict(self, x: Native[OtherT], *, device: Device | None = ...) -> OtherT: ...
+    @overload
+    def predict(self, x: Data, *, device: Device | None = ...) -> np.ndarray: ...
+    def predict(self, x: Data, *, device: Device | None = None) -> Array:
         """Label each row of `x` with its nearest centre.
 
         Parameters
@@ -133,7 +144,15 @@ class KMeansResult:
         """
         return restored(Codebook(self.centers, self.metric).predict(self._rows(x), device), x)
 
-    def search(self, x: Any, n: int = 1, *, device: Any = None) -> tuple[Array, Array]:
+    @overload
+    def search(
+        self, x: Native[OtherT], n: int = ..., *, device: Device | None = ...
+    ) -> tuple[OtherT, OtherT]: ...
+    @overload
+    def search(
+        self, x: Data, n: int = ..., *, device: Device | None = ...
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+    def search(self, x: Data, n: int = 1, *, device: Device | None = None) -> tuple[Array, Array]:
         """Find the `n` nearest centres of each row of `x`, exactly, and without a (rows, k) array.
 
         Parameters
@@ -162,7 +181,11 @@ class KMeansResult:
         )
         return restored(distances, x), restored(labels, x)
 
-    def transform(self, x: Any) -> Array:
+    @overload
+    def transform(self, x: Native[OtherT]) -> OtherT: ...
+    @overload
+    def transform(self, x: Data) -> np.ndarray: ...
+    def transform(self, x: Data) -> Array:
         """The (n, k) distances from the rows of `x` to the centres. Euclidean ones are not squared.
 
         Examples
@@ -173,7 +196,11 @@ class KMeansResult:
         """
         return restored(Codebook(self.centers, self.metric).transform(self._rows(x)), x)
 
-    def exemplars(self, x: Any, n: int) -> Array:
+    @overload
+    def exemplars(self, x: Native[OtherT], n: int) -> OtherT: ...
+    @overload
+    def exemplars(self, x: Data, n: int) -> np.ndarray: ...
+    def exemplars(self, x: Data, n: int) -> Array:
         """The (k, n) indices of each cluster's rows in `x` that are nearest its centre, nearest first.
 
         The rows of the fit are in the clusters that `labels` gives them, under pins and bounds too. Other
@@ -198,7 +225,9 @@ class KMeansResult:
         )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, standardize: bool | None = None) -> "KMeansResult":
+    def load(
+        cls, path: str | os.PathLike[str], *, standardize: bool | None = None
+    ) -> "KMeansResult[np.ndarray]":
         """Read a saved result, with NumPy arrays. Its methods follow the library and device of their `x`.
 
         Parameters
@@ -216,6 +245,5 @@ class KMeansResult:
         values["feature_names"] = names and tuple(names)
         values["_extras"] = {key: value for key, value in extras.items() if value != {}} or None
         if scaling and (standardize is None or standardize):
-            mean, scale = (np.array(scaling[name], np.float64) for name in ("mean", "scale"))
-            return cls(**values, _mean=mean, _scale=scale)
-        return cls(**values)
+            values |= {f"_{name}": np.array(scaling[name], np.float64) for name in ("mean", "scale")}
+        return cast("KMeansResult[np.ndarray]", cls(**values))

@@ -7,6 +7,7 @@ import numpy as np
 
 from xclust._inputs.columns import check_same_columns, columns_of
 from xclust._shards import Shards
+from xclust._types import Data, IgnoreIndex, ProcessGroup, ScoreMetric, Scores, Seed
 from xclust.metrics._external.contingency import EXTERNAL, check_keys, external_scores
 from xclust.metrics._indices.internal import INTERNAL, Indices
 from xclust.metrics._indices.partition import check_metric, read_partition
@@ -18,16 +19,16 @@ _FROM_CENTROIDS = ("davies_bouldin", "calinski_harabasz")
 
 
 def evaluate(
-    labels_true: Any,
-    labels_pred: Any,
+    labels_true: Data | None,
+    labels_pred: Data,
     *,
-    x: Any = None,
-    scores: Any = None,
-    metric: str = "euclidean",
-    ignore_index: Any = None,
+    x: Data | None = None,
+    scores: Scores | None = None,
+    metric: ScoreMetric = "euclidean",
+    ignore_index: IgnoreIndex | None = None,
     sample_size: int | None = None,
-    random_state: Any = None,
-    process_group: Any = None,
+    random_state: Seed | None = None,
+    process_group: ProcessGroup | None = None,
 ) -> dict[str, float]:
     """Score a clustering against true labels, by its rows, or both.
 

@@ -1,4 +1,4 @@
-"""What the plots share: axes, colours, and a sample of the rows on the host."""
+"""Helpers for all plots: axes, colours, and a sample of the rows on the host."""
 
 import math
 from typing import Any

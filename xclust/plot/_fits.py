@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from xclust._analysis.sweep import Sweep
 from xclust._inputs.checks import check_matrix
 from xclust._inputs.lazy import in_memory
 from xclust._kmeans.result import KMeansResult
+from xclust._types import Data, Score
 from xclust.plot._canvas import axes, host_floats, panels, size_in_points
 
 _SWEPT = {
@@ -29,7 +31,9 @@ def is_picture(shape: Sequence[int]) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3}))
 
 
-def centers(result: Any, shape: Sequence[int] | None = None, *, ax: Axes | None = None) -> Axes:
+def centers(
+    result: KMeansResult | Data, shape: Sequence[int] | None = None, *, ax: Axes | None = None
+) -> Axes:
     """Draw each centre as an image, all on one scale, under its cluster's number.
 
     Parameters
@@ -122,13 +126,17 @@ def replicates(result: KMeansResult, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def sweep(result: Any, *, scores: Sequence[str] | None = None, ax: Axes | None = None) -> Figure:
+def sweep(
+    result: Sweep,
+    *,
+    scores: Sequence[Score | Literal["inertia", "n_iter"]] | None = None,
+    ax: Axes | None = None,
+) -> Figure:
     """Draw inertia and scores against k, one panel for each.
 
     Parameters
     ----------
-    result
-        What `sweep_k` returned.
+    result : Sweep
     scores : list of str, optional
         Keys of its rows. By default inertia, the internal indices, accuracy and NMI, where it has them.
     ax : matplotlib.axes.Axes, optional
@@ -144,7 +152,7 @@ def sweep(result: Any, *, scores: Sequence[str] | None = None, ax: Axes | None =
     >>> len(xclust.plot.sweep(xclust.sweep_k([[0], [1], [5], [6], [9]], [2, 3])).axes)
     4
     """
-    if not hasattr(result, "results"):
+    if not isinstance(result, Sweep):
         raise TypeError(f"result must be what xclust.sweep_k returns, not {type(result).__name__}")
     rows = sorted(result.rows, key=lambda row: row["k"])
     known = {key for row in rows for key in row}

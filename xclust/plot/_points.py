@@ -18,6 +18,7 @@ from xclust._kmeans.codebook.codebook import Codebook
 from xclust._kmeans.lloyd.snapshot import KMeansState
 from xclust._kmeans.result import KMeansResult
 from xclust._kmeans.rows.distances import distance_named
+from xclust._types import Data, Metric
 from xclust.plot._canvas import (
     axes,
     host_floats,
@@ -83,7 +84,7 @@ def _scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, centers: np.ndarr
     ax.scatter(centers[:, 0], centers[:, 1], size, colors, edgecolors="black", linewidths=0.9, zorder=3)
 
 
-def clusters(x: Any, clustering: Any, *, ax: Axes | None = None) -> Axes:
+def clusters(x: Data, clustering: KMeansResult | Data, *, ax: Axes | None = None) -> Axes:
     """Draw the rows, coloured by cluster, and the centres, on the first two principal components.
 
     Parameters
@@ -167,11 +168,11 @@ class _Replay:
 
 
 def iterations(
-    x: Any,
+    x: Data,
     states: Sequence[KMeansState],
     *,
     replicate: int | None = None,
-    metric: str | None = None,
+    metric: Metric | None = None,
     max_panels: int = 24,
     ax: Axes | None = None,
 ) -> Figure:
@@ -215,12 +216,12 @@ def iterations(
 
 
 def animation(
-    x: Any,
+    x: Data,
     states: Sequence[KMeansState],
     path: str | os.PathLike[str] | None = None,
     *,
     replicate: int | None = None,
-    metric: str | None = None,
+    metric: Metric | None = None,
     ax: Axes | None = None,
 ) -> FuncAnimation:
     """Animate the Lloyd iterations, two a second, and write them as a GIF if given a path.

@@ -9,6 +9,7 @@ from matplotlib.colors import PowerNorm
 
 from xclust._kmeans.result import KMeansResult
 from xclust._text import printable
+from xclust._types import Data, IgnoreIndex, Metric, ScoreMetric
 from xclust.metrics import silhouette_samples
 from xclust.metrics._external.matching import matching
 from xclust.metrics._tables.table import tabulate
@@ -28,7 +29,7 @@ def _name_ticks(axis: Axis, places: Any, names: Any, room: float, *, may_turn: b
 
 
 def confusion(
-    labels_true: Any, labels_pred: Any, *, ignore_index: Any = None, ax: Axes | None = None
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw the rows that each class shares with each cluster, with matched pairs on the diagonal.
 
@@ -87,7 +88,13 @@ def confusion(
     return ax
 
 
-def silhouettes(x: Any, clustering: Any, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
+def silhouettes(
+    x: Data,
+    clustering: KMeansResult | Data,
+    *,
+    metric: Metric | ScoreMetric | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw each row's silhouette, cluster by cluster from best to worst row, and their mean.
 
     Parameters

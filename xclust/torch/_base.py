@@ -1,8 +1,8 @@
-"""What the metrics share: state that casts cannot spoil, and labels and scores as tensors."""
+"""The base class of the metrics, and the conversion of their labels to tensors."""
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import torch
 from torch import Tensor
@@ -12,7 +12,20 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 from xclust._backends import move_like, widest_float
 from xclust._backends.dynamo import keep_eager
 from xclust._shards import Shards
+from xclust._types import ProcessGroup
 from xclust.metrics._tables.labels import check_ignore_index, label_array, read_labels
+
+
+class MetricKeywords(TypedDict, total=False):
+    """The keywords of `torchmetrics.Metric`."""
+
+    compute_on_cpu: bool
+    compute_with_cache: bool
+    dist_sync_fn: Callable[..., list[Tensor]] | None
+    dist_sync_on_step: bool
+    distributed_available_fn: Callable[[], bool] | None
+    process_group: ProcessGroup | None
+    sync_on_compute: bool
 
 
 class ExactMetric(Metric):
@@ -22,7 +35,7 @@ class ExactMetric(Metric):
     higher_is_better = True
     full_state_update = False
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Unpack[MetricKeywords]) -> None:
         # With a cached result, a rank that has seen no new batch would leave the others waiting for it.
         super().__init__(**{"compute_with_cache": False} | kwargs)
         keep_eager(self.update, self.compute)  # torchmetrics has wrapped both, for this one metric
@@ -38,9 +51,15 @@ class ExactMetric(Metric):
 
         return super()._apply(keeping_dtype, *args, **kwargs)
 
-    def sync(self, dist_sync_fn: Callable[..., Any] | None = None, *args: Any, **kwargs: Any) -> None:
+    def sync(
+        self,
+        dist_sync_fn: Callable[..., list[Tensor]] | None = None,
+        process_group: ProcessGroup | None = None,
+        should_sync: bool = True,
+        distributed_available: Callable[[], bool] | None = None,
+    ) -> None:
         """Join the states of all ranks, wherever the metric is."""
-        super().sync(dist_sync_fn or _gather, *args, **kwargs)
+        super().sync(dist_sync_fn or _gather, process_group, should_sync, distributed_available)
 
     def _as_tensors(self, scores: dict[str, float]) -> dict[str, Tensor]:
         dtype = widest_float(torch.empty(0, device=self.device))

@@ -3,8 +3,9 @@
 import inspect
 import math
 import warnings
+from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
@@ -13,9 +14,10 @@ from xclust._backends import as_array, guest, move_like
 from xclust._inputs.checks import check_count, check_matrix
 from xclust._inputs.columns import Columns, by_name, check_same_columns, feature_columns
 from xclust._inputs.lazy import in_memory
-from xclust._kmeans.fit import kmeans
+from xclust._kmeans.fit import KMeansKeywords, kmeans
 from xclust._migration import probe_state
 from xclust._shards import Shards
+from xclust._types import Data, IgnoredClass, ProcessGroup
 from xclust.metrics._evaluate import evaluate
 from xclust.metrics._external.contingency import EXTERNAL
 from xclust.metrics._tables.labels import check_same_rows
@@ -51,7 +53,13 @@ class KMeansProbe(ExactMetric):
     targets: Any
     _columns: Columns | None = None  # of the first frame among the batches
 
-    def __init__(self, n_clusters: int, *, ignore_index: Any = None, **kmeans_options: Any) -> None:
+    def __init__(
+        self,
+        n_clusters: int,
+        *,
+        ignore_index: IgnoredClass | None = None,
+        **kmeans_options: Unpack[KMeansKeywords],
+    ) -> None:
         super().__init__(process_group=kmeans_options.pop("process_group", None))
         self.n_clusters, self.kmeans_options = check_count(n_clusters, "n_clusters"), kmeans_options
         self.ignore_index = check_ignored_class(ignore_index)
@@ -69,12 +77,12 @@ class KMeansProbe(ExactMetric):
         state = probe_state(state)
         super().__setstate__(state | {"_columns": state["_columns"] and Columns(*state["_columns"])})
 
-    def update(self, embeddings: Any, target: Any) -> None:
+    def update(self, embeddings: Data, target: Data) -> None:
         """Keep a copy of a batch: `embeddings` of shape (n, d), and the class of each row."""
         embeddings = by_name(embeddings, self._columns, "embeddings", "the first batch")
         rows = in_memory(check_matrix(embeddings, "embeddings", allow_no_rows=True))
-        target = integer_labels(target, "target")
-        check_same_rows((rows.shape[0],), tuple(target.shape), "the first axis of embeddings", "target")
+        classes = integer_labels(target, "target")
+        check_same_rows((rows.shape[0],), tuple(classes.shape), "the first axis of embeddings", "target")
         if self.embeddings and rows.shape[1] != self.embeddings[0].shape[1]:
             raise ValueError(
                 f"embeddings has {rows.shape[1]} columns, but earlier batches had "
@@ -84,9 +92,9 @@ class KMeansProbe(ExactMetric):
         if not isinstance(rows, Tensor):
             rows = move_like(rows, as_array(torch.empty(0, device=self.device)))
         self.embeddings.append(rows.clone(memory_format=torch.contiguous_format))
-        self.targets.append(target.reshape(-1).to(rows.device, copy=True))
+        self.targets.append(classes.reshape(-1).to(rows.device, copy=True))
 
-    def forward(self, embeddings: Any, target: Any) -> None:
+    def forward(self, embeddings: Data, target: Data) -> None:
         """The same as `update`: one batch is not clustered by itself."""
         self.update(embeddings, target)
 
@@ -98,7 +106,13 @@ class KMeansProbe(ExactMetric):
     def _shards(self) -> Shards:
         return Shards(self.process_group or torch.distributed.group.WORLD)
 
-    def sync(self, *args: Any, should_sync: bool = True, **kwargs: Any) -> None:
+    def sync(
+        self,
+        dist_sync_fn: Callable[..., list[Tensor]] | None = None,
+        process_group: ProcessGroup | None = None,
+        should_sync: bool = True,
+        distributed_available: Callable[[], bool] | None = None,
+    ) -> None:
         """Join the batches of all ranks, after giving each rank one tensor of the common width and dtype."""
         if should_sync and not self._is_synced and self.distributed_available_fn():
             kinds = {(batch.shape[1], batch.dtype) for batch in self.embeddings}
@@ -119,7 +133,7 @@ class KMeansProbe(ExactMetric):
             no_rows = torch.empty((0, widths[0]), dtype=dtype, device=device)
             self.embeddings = [_join([no_rows, *self.embeddings], device)]
             self.targets = [_join([no_rows[:, 0].long(), *self.targets], device)]
-        super().sync(*args, should_sync=should_sync, **kwargs)
+        super().sync(dist_sync_fn, process_group, should_sync, distributed_available)
 
     def compute(self) -> dict[str, Tensor]:
         """Every external score of `xclust.evaluate`, as float64 tensors."""
@@ -144,7 +158,7 @@ class KMeansProbe(ExactMetric):
             kept = classes != self.ignore_index
             rows, classes = rows[kept], classes[kept]
         if len(rows) >= self.n_clusters:
-            options = dict(self.kmeans_options)
+            options = self.kmeans_options.copy()
             if "init" in options:
                 options["init"] = by_name(options["init"], self._columns, "init", "embeddings")
             return evaluate(classes, kmeans(rows, self.n_clusters, **options).labels)

@@ -2,17 +2,19 @@
 
 import math
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
 
 from xclust._backends import guest, move_like
+from xclust._types import Data, ExternalScores, IgnoredClass, ProcessGroup
 from xclust.metrics._external.contingency import EXTERNAL, Contingency, check_keys, external_scores
 from xclust.metrics._external.matching import Matching, matching
 from xclust.metrics._tables.labels import check_same_rows
 from xclust.metrics._tables.table import Table, table_of_cells, tabulate
-from xclust.torch._base import ExactMetric, check_ignored_class, integer_labels
+from xclust.torch._base import ExactMetric, MetricKeywords, check_ignored_class, integer_labels
 
 # Counting waits for the device, so batches queue up to this many rows, and on a GPU at least this many deep.
 _QUEUED_ROWS_ON_HOST, _QUEUED_ROWS_ON_DEVICE, _FEWEST_QUEUED_ON_DEVICE = 1 << 20, 1 << 22, 4
@@ -48,7 +50,12 @@ class ClusteringScores(ExactMetric):
     cells: Any  # a list of tensors, or one while ranks are joined, with rows of (class, cluster, count)
     queue: list[Tensor]  # batches not yet counted, each (target, preds)
 
-    def __init__(self, scores: Any = None, ignore_index: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        scores: ExternalScores | None = None,
+        ignore_index: IgnoredClass | None = None,
+        **kwargs: Unpack[MetricKeywords],
+    ) -> None:
         super().__init__(**kwargs)
         self.score_names = check_keys("all" if scores is None else scores, EXTERNAL)
         self.ignore_index = check_ignored_class(ignore_index)
@@ -58,13 +65,13 @@ class ClusteringScores(ExactMetric):
         self.add_state("cells", [], dist_reduce_fx="cat")
         self.add_state("queue", [], dist_reduce_fx=None)
 
-    def update(self, preds: Any, target: Any) -> None:
+    def update(self, preds: Data, target: Data) -> None:
         """Add a batch: the cluster (`preds`) and class (`target`) of each row, in arrays of one shape."""
-        preds, target = integer_labels(preds, "preds"), integer_labels(target, "target")
-        check_same_rows(tuple(preds.shape), tuple(target.shape), "preds", "target")
-        device = target.device if preds.is_cpu else preds.device
-        self.queue.append(torch.stack([target.to(device).reshape(-1), preds.to(device).reshape(-1)]))
-        self._queued_rows += preds.numel() + _ROWS_PER_TENSOR
+        clusters, classes = integer_labels(preds, "preds"), integer_labels(target, "target")
+        check_same_rows(tuple(clusters.shape), tuple(classes.shape), "preds", "target")
+        device = classes.device if clusters.is_cpu else clusters.device
+        self.queue.append(torch.stack([classes.to(device).reshape(-1), clusters.to(device).reshape(-1)]))
+        self._queued_rows += clusters.numel() + _ROWS_PER_TENSOR
         on_host = device.type == "cpu"
         full = self._queued_rows >= (_QUEUED_ROWS_ON_HOST if on_host else _QUEUED_ROWS_ON_DEVICE)
         # Merging costs as much as the table is large, so the queue may grow as large.
@@ -110,13 +117,13 @@ class ClusteringScores(ExactMetric):
             found = self._as_tensors(dict.fromkeys(self.score_names, math.nan))
         return found[self.score_names[0]] if self._returns_one else found
 
-    def forward(self, preds: Any, target: Any) -> Any:
+    def forward(self, preds: Data, target: Data) -> Any:
         """Add a batch, and return the scores of that batch alone."""
         found = super().forward(preds, target)
         self._merge_cells()
         return found
 
-    def contingency(self) -> Contingency:
+    def contingency(self) -> Contingency[Tensor]:
         """The table of all the rows seen."""
         return Contingency(self._table_of_all_ranks())
 
@@ -129,12 +136,18 @@ class ClusteringScores(ExactMetric):
         with self.sync_context(self.dist_sync_fn, should_sync=wanted, should_unsync=wanted):
             return self._table()
 
-    def sync(self, *args: Any, **kwargs: Any) -> None:
+    def sync(
+        self,
+        dist_sync_fn: Callable[..., list[Tensor]] | None = None,
+        process_group: ProcessGroup | None = None,
+        should_sync: bool = True,
+        distributed_available: Callable[[], bool] | None = None,
+    ) -> None:
         """Join the states of all ranks. Only tables travel."""
         if not self._is_synced:
             self._count_queue()
             self.cells = [self._joined_cells()]  # a rank with no batches must send this shape and dtype too
-        super().sync(*args, **kwargs)
+        super().sync(dist_sync_fn, process_group, should_sync, distributed_available)
 
     def __getstate__(self) -> dict[str, Any]:
         self._count_queue()

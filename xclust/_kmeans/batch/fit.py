@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -21,20 +21,40 @@ from xclust._kmeans.batch.survey import BatchAssigner
 from xclust._kmeans.options import check_tol
 from xclust._kmeans.rows.path import Work, effort_of
 from xclust._kmeans.seeding.given import given_starts
+from xclust._types import ArrayT, BatchInitName, BatchMetric, Data, Native, Seed
 
 
+class BatchKeywords(TypedDict, total=False):
+    """The keywords of `kmeans_batch`."""
+
+    mask: Data | None
+    n_init: int
+    init: BatchInitName | Data
+    metric: BatchMetric
+    max_iter: int
+    tol: float
+    sample_weight: Data | None
+    random_state: Seed | None
+
+
+@overload
 def kmeans_batch(
-    x: Any,
+    x: Native[ArrayT], n_clusters: int, **options: Unpack[BatchKeywords]
+) -> KMeansBatch[ArrayT]: ...
+@overload
+def kmeans_batch(x: Data, n_clusters: int, **options: Unpack[BatchKeywords]) -> KMeansBatch[np.ndarray]: ...
+def kmeans_batch(
+    x: Data,
     n_clusters: int,
     *,
-    mask: Any = None,
+    mask: Data | None = None,
     n_init: int = 1,
-    init: Any = "k-means++",
-    metric: str = "euclidean",
+    init: BatchInitName | Data = "k-means++",
+    metric: BatchMetric = "euclidean",
     max_iter: int = 300,
     tol: float = 1e-4,
-    sample_weight: Any = None,
-    random_state: Any = None,
+    sample_weight: Data | None = None,
+    random_state: Seed | None = None,
 ) -> KMeansBatch:
     """Cluster each of B independent matrices, all in one pass of every kernel.
 

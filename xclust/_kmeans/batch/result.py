@@ -1,7 +1,7 @@
 """`KMeansBatch`: the outcome of `kmeans_batch`."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, overload
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from xclust._kmeans.batch.problems import Problems, open_problems
 from xclust._kmeans.batch.survey import BatchAssigner
 from xclust._kmeans.rows.distances import distance_named
 from xclust._kmeans.rows.path import Work, effort_of
+from xclust._types import ArrayT, Data, Metric, Native, OtherT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class KMeansBatch:
+class KMeansBatch(Generic[ArrayT]):
     """The best replicate of each problem. Every array is in the library and on the device of `x`.
 
     Attributes
@@ -34,13 +35,13 @@ class KMeansBatch:
     metric : str
     """
 
-    labels: Array
-    centers: Array
-    sizes: Array
-    inertia: Array
-    n_iter: Array
-    converged: Array
-    metric: str
+    labels: ArrayT
+    centers: ArrayT
+    sizes: ArrayT
+    inertia: ArrayT
+    n_iter: ArrayT
+    converged: ArrayT
+    metric: Metric
     _columns: tuple[Columns | None, ...] | None = field(default=None, kw_only=True)  # of a list of frames
 
     def __getstate__(self) -> dict[str, Any]:
@@ -54,7 +55,11 @@ class KMeansBatch:
         count, k, _ = self.centers.shape
         return f"KMeansBatch(problems={count}, n_clusters={k}, metric={self.metric!r})"
 
-    def predict(self, x: Any, mask: Any = None) -> Array:
+    @overload
+    def predict(self, x: Native[OtherT], mask: Data | None = ...) -> OtherT: ...
+    @overload
+    def predict(self, x: Data, mask: Data | None = ...) -> np.ndarray: ...
+    def predict(self, x: Data, mask: Data | None = None) -> Array:
         """Label each row with the nearest centre of its problem.
 
         Parameters

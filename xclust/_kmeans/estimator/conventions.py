@@ -1,22 +1,44 @@
-"""What scikit-learn expects of any transformer, without needing it installed."""
+"""The methods that scikit-learn expects of a transformer. They work without it installed."""
 
 import importlib
 import inspect
 import sys
 import warnings
-from typing import Any, Self
+from collections.abc import Callable, Collection
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 import numpy as np
 
 from xclust._backends import Array, as_array, restored, to_host
 from xclust._inputs.checks import check_choice, check_matrix
 from xclust._inputs.columns import Columns, by_name, columns_of, feature_columns, text_names
+from xclust._types import Data, Device, Init, Metric, Replicates, Seed
 
 _UNCHANGED = "$UNCHANGED$"  # as in `sklearn.utils.metadata_routing`
 
 
 class NotFittedError(ValueError, AttributeError):
     """Stands in for scikit-learn's error of this name, where that is not loaded."""
+
+
+class Parameters(TypedDict, total=False):
+    """The parameters of `KMeans`, for `set_params`."""
+
+    n_clusters: int
+    init: Init | Callable[..., Data]
+    n_init: Replicates | Literal["auto"]
+    max_iter: int
+    tol: float
+    verbose: int
+    random_state: Seed | None
+    copy_x: bool
+    algorithm: Literal["lloyd", "elkan"]
+    metric: Metric
+    refine: bool
+    device: Device | None
+    train_size: int | None
+    size_min: int | None
+    size_max: int | None
 
 
 class Conventions:
@@ -32,7 +54,7 @@ class Conventions:
         """The constructor's arguments, by name."""
         return {name: getattr(self, name) for name in sorted(inspect.signature(type(self)).parameters)}
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: Unpack[Parameters]) -> Self:
         """Change some of the constructor's arguments."""
         known = self.get_params()
         for name in params:
@@ -51,7 +73,7 @@ class Conventions:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def get_metadata_routing(self) -> Any:
-        """Which of the methods ask a pipeline or a search for `sample_weight`, as a `MetadataRequest`."""
+        """Return a `MetadataRequest`, which tells a pipeline which methods want `sample_weight`."""
         from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
         if hasattr(self, "_metadata_request"):
@@ -80,15 +102,15 @@ class Conventions:
     def set_fit_request(
         self, *, sample_weight: bool | str | None = _UNCHANGED, pinned: bool | str | None = _UNCHANGED
     ) -> Self:
-        """Under scikit-learn's metadata routing: whether `fit` gets each of these, or under what name."""
+        """Say whether scikit-learn's metadata routing passes each of these to `fit`, or under what name."""
         return self._request("fit", sample_weight=sample_weight, pinned=pinned)
 
     def set_partial_fit_request(self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
-        """The same for `partial_fit`."""
+        """Do for `partial_fit` what `set_fit_request` does for `fit`."""
         return self._request("partial_fit", sample_weight=sample_weight)
 
     def set_score_request(self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
-        """The same for `score`."""
+        """Do for `score` what `set_fit_request` does for `fit`."""
         return self._request("score", sample_weight=sample_weight)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -138,7 +160,7 @@ class Conventions:
             raise ValueError(f"X has {x.shape[1]} features, but {own} is expecting {width} features as input")
         return x
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Collection[str] | np.ndarray | None = None) -> np.ndarray:
         """The names of the columns of `transform`: "kmeans0", "kmeans1" and so on."""
         self._require_fitted()
         if input_features is not None:
@@ -149,7 +171,7 @@ class Conventions:
         prefix, count = type(self).__name__.lower(), as_array(self.cluster_centers_).shape[0]
         return np.array([f"{prefix}{index}" for index in range(count)], dtype=object)
 
-    def set_output(self, *, transform: str | None = None) -> Self:
+    def set_output(self, *, transform: Literal["default", "pandas", "polars"] | None = None) -> Self:
         """Make `transform` return "pandas" or "polars" frames, or arrays ("default")."""
         if transform is not None:  # under the name that `sklearn.clone` copies
             self._sklearn_output_config = {

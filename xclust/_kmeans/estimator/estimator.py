@@ -1,6 +1,7 @@
 """`KMeans`: k-means as a scikit-learn estimator."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from xclust._kmeans.options import check_starts, check_weights
 from xclust._kmeans.result import KMeansResult
 from xclust._kmeans.rows.distances import distance_named
 from xclust._migration import estimator_state
+from xclust._types import ArrayT, Data, Device, Init, Metric, Native, Replicates, Seed
 
 
 class KMeans(Conventions):
@@ -69,17 +71,17 @@ class KMeans(Conventions):
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
-        n_init: int | str = "auto",
+        init: Init | Callable[..., Data] = "k-means++",
+        n_init: Replicates | Literal["auto"] = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed | None = None,
         copy_x: bool = True,
-        algorithm: str = "lloyd",
-        metric: str = "euclidean",
+        algorithm: Literal["lloyd", "elkan"] = "lloyd",
+        metric: Metric = "euclidean",
         refine: bool = False,
-        device: Any = None,
+        device: Device | None = None,
         train_size: int | None = None,
         size_min: int | None = None,
         size_max: int | None = None,
@@ -151,7 +153,14 @@ class KMeans(Conventions):
             device=self.device,
         )
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, pinned: Any = None) -> Self:
+    def fit(
+        self,
+        X: Data,
+        y: object = None,
+        sample_weight: Data | float | None = None,
+        *,
+        pinned: Data | None = None,
+    ) -> Self:
         """Cluster the rows of `X`. `pinned` is as in `kmeans`, and `y` is ignored."""
         x = check_matrix(X, "X")
         weights = _weights(sample_weight, x)
@@ -168,7 +177,7 @@ class KMeans(Conventions):
             self._tally = Tally.of(result.centers, totals)
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Data, y: object = None, sample_weight: Data | float | None = None) -> Self:
         """Move each centre to the mean of all the rows that have joined it, those of this batch included.
 
         The first batch is fitted in full, so it should be a fair sample. If it has fewer rows than clusters,
@@ -235,26 +244,57 @@ class KMeans(Conventions):
             self.cluster_centers_, getattr(self, "_metric", None) or distance_named(self.metric).name
         )
 
-    def predict(self, X: Any) -> Array:
-        """Each row's nearest centre."""
+    @overload
+    def predict(self, X: Native[ArrayT]) -> ArrayT: ...
+    @overload
+    def predict(self, X: Data) -> np.ndarray: ...
+    def predict(self, X: Data) -> Array:
+        """Label each row of `X` with its nearest centre."""
         x = self._check_columns(X)
         return restored(self._codebook.predict(x, self.device), X)
 
-    def transform(self, X: Any) -> Any:
-        """The (n, k) distances from the rows to the centres."""
+    def transform(self, X: Data) -> Any:
+        """Return the (n, k) distances from the rows to the centres."""
         x = self._check_columns(X)
         return self._as_output(self._codebook.transform(x), X)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of `X` under the fitted centres, so that higher is better."""
+    def score(self, X: Data, y: object = None, sample_weight: Data | float | None = None) -> float:
+        """Return minus the inertia of `X` under the fitted centres, so that higher is better."""
         x = self._check_columns(X)
         return -self._codebook.score(x, _weights(sample_weight, x), self.device)[1]
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, *, pinned: Any = None) -> Array:
+    @overload
+    def fit_predict(
+        self,
+        X: Native[ArrayT],
+        y: object = ...,
+        sample_weight: Data | float | None = ...,
+        *,
+        pinned: Data | None = ...,
+    ) -> ArrayT: ...
+    @overload
+    def fit_predict(
+        self, X: Data, y: object = ..., sample_weight: Data | float | None = ..., *, pinned: Data | None = ...
+    ) -> np.ndarray: ...
+    def fit_predict(
+        self,
+        X: Data,
+        y: object = None,
+        sample_weight: Data | float | None = None,
+        *,
+        pinned: Data | None = None,
+    ) -> Array:
         """Fit, and return `labels_`."""
         return self.fit(X, y, sample_weight, pinned=pinned).labels_
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, *, pinned: Any = None) -> Any:
+    def fit_transform(
+        self,
+        X: Data,
+        y: object = None,
+        sample_weight: Data | float | None = None,
+        *,
+        pinned: Data | None = None,
+    ) -> Any:
         """Fit, and return the distances from the rows to the centres."""
         return self.fit(X, y, sample_weight, pinned=pinned).transform(X)
 

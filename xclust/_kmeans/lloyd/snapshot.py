@@ -1,12 +1,13 @@
 """`KMeansState`: the snapshot that a fit passes to its callback."""
 
 from dataclasses import dataclass
+from typing import Generic
 
-from xclust._backends import Array
+from xclust._types import ArrayT, Metric
 
 
 @dataclass(frozen=True, eq=False)
-class KMeansState:
+class KMeansState(Generic[ArrayT]):
     """A snapshot of a fit after one iteration. Its arrays are copies, in the library and device of `x`.
 
     Attributes
@@ -24,7 +25,7 @@ class KMeansState:
     """
 
     iteration: int
-    centers: Array
-    inertia: Array
-    active: Array
-    metric: str | None = None
+    centers: ArrayT
+    inertia: ArrayT
+    active: ArrayT
+    metric: Metric | None = None

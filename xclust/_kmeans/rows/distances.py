@@ -31,6 +31,7 @@ from xclust._kernels.shortlist.portable import Cityblock
 from xclust._kernels.state import Frame, Precision, Rule
 from xclust._kernels.update import Update, new_update
 from xclust._kernels.update.medians import Medians
+from xclust._types import Metric
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Distance:
     It hands out the primitives that serve it. A distance of another kind overrides them, as cityblock does.
     """
 
-    name: str
+    name: Metric
     rule: Rule = Rule.MEAN
     centered: bool = False  # a row's mean is taken off first
     # Centres come from sums, so rows may be in blocks, in batches or on several ranks.
@@ -141,7 +142,7 @@ class CityblockDistance(Distance):
         return cityblock_sample(points, shares)
 
 
-_DISTANCES = {
+_DISTANCES: dict[str, Distance] = {
     distance.name: distance
     for distance in (
         Distance("euclidean"),

@@ -1,10 +1,13 @@
 """The contingency table as callers see it, and the external scores by key."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Generic, overload
+
+import numpy as np
 
 from xclust._backends import Array, guest, homes_of, namespace, restored
 from xclust._migration import contingency_state
+from xclust._types import ArrayT, Data, IgnoreIndex, Native
 from xclust.metrics._external import information, matching, pair_counts
 from xclust.metrics._external.matching import Matching
 from xclust.metrics._tables.cells import DenseCells, SparseCells
@@ -51,8 +54,8 @@ def check_keys(scores: Any, known: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(keys))
 
 
-class Contingency:
-    """How many rows each class shares with each cluster. Made by `contingency`.
+class Contingency(Generic[ArrayT]):
+    """A table of the rows that each class shares with each cluster, as `contingency` makes it.
 
     Tables add with `+`, whatever labels each has seen. A large table holds only its occupied cells.
     """
@@ -92,7 +95,7 @@ class Contingency:
             return restored(names_like(names.copy(), self._table.cells.sizes), *self._homes)
 
     @property
-    def counts(self) -> Array:
+    def counts(self) -> ArrayT:
         """The whole int64 matrix, classes by clusters, built anew on each access."""
         sizes = self._table.cells.sizes
         with guest(sizes):
@@ -103,7 +106,7 @@ class Contingency:
         """Every external score, under the keys of `evaluate`."""
         return external_scores(self._table, EXTERNAL)
 
-    def __add__(self, other: "Contingency") -> "Contingency":
+    def __add__(self, other: "Contingency[ArrayT]") -> "Contingency[ArrayT]":
         if not isinstance(other, Contingency):
             return NotImplemented
         first, second = self._table, other._table
@@ -111,7 +114,7 @@ class Contingency:
             first, second = second, first
         return Contingency(first.plus(second), *(self._homes or other._homes))
 
-    def __radd__(self, other: int) -> "Contingency":
+    def __radd__(self, other: int) -> "Contingency[ArrayT]":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # `sum` starts from 0
 
     def __repr__(self) -> str:
@@ -121,7 +124,21 @@ class Contingency:
         )
 
 
-def contingency(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> Contingency:
+@overload
+def contingency(
+    labels_true: Native[ArrayT], labels_pred: Data, *, ignore_index: IgnoreIndex | None = ...
+) -> Contingency[ArrayT]: ...
+@overload
+def contingency(
+    labels_true: Data, labels_pred: Native[ArrayT], *, ignore_index: IgnoreIndex | None = ...
+) -> Contingency[ArrayT]: ...
+@overload
+def contingency(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = ...
+) -> Contingency[np.ndarray]: ...
+def contingency(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> Contingency:
     """Count the rows that each class shares with each cluster, on the labels' device.
 
     Parameters
@@ -150,7 +167,9 @@ def contingency(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None)
     )
 
 
-def match_labels(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> Matching:
+def match_labels(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> Matching:
     """Match clusters to classes, one to one, so that the most rows agree.
 
     Among equally accurate matchings, the one with the greatest total IoU is taken.

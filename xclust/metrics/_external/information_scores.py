@@ -1,7 +1,6 @@
 """The information scores as functions of two labellings."""
 
-from typing import Any
-
+from xclust._types import AverageMethod, Data, IgnoreIndex
 from xclust.metrics._external.information import (
     adjusted_mutual_information,
     completeness,
@@ -15,7 +14,11 @@ from xclust.metrics._tables.table import table_to_score
 
 
 def mutual_info_score(
-    labels_true: Any, labels_pred: Any, *, contingency: Any = None, ignore_index: Any = None
+    labels_true: Data | None,
+    labels_pred: Data | None,
+    *,
+    contingency: Data | None = None,
+    ignore_index: IgnoreIndex | None = None,
 ) -> float:
     """The mutual information of two labellings, in nats.
 
@@ -42,7 +45,11 @@ def mutual_info_score(
 
 
 def normalized_mutual_info_score(
-    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", ignore_index: Any = None
+    labels_true: Data,
+    labels_pred: Data,
+    *,
+    average_method: AverageMethod = "arithmetic",
+    ignore_index: IgnoreIndex | None = None,
 ) -> float:
     """Mutual information over the mean of the two entropies, from 0 to 1.
 
@@ -67,7 +74,11 @@ def normalized_mutual_info_score(
 
 
 def adjusted_mutual_info_score(
-    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", ignore_index: Any = None
+    labels_true: Data,
+    labels_pred: Data,
+    *,
+    average_method: AverageMethod = "arithmetic",
+    ignore_index: IgnoreIndex | None = None,
 ) -> float:
     """Mutual information adjusted for chance: 1 for the same partition, about 0 for unrelated ones.
 
@@ -89,7 +100,9 @@ def adjusted_mutual_info_score(
     return adjusted_mutual_information(table_to_score(labels_true, labels_pred, ignore_index), average_method)
 
 
-def homogeneity_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def homogeneity_score(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> float:
     """How nearly each cluster holds only one class, from 0 to 1.
 
     Parameters
@@ -108,7 +121,9 @@ def homogeneity_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any =
     return homogeneity(table_to_score(labels_true, labels_pred, ignore_index))
 
 
-def completeness_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def completeness_score(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> float:
     """How nearly each class lies in only one cluster, from 0 to 1.
 
     Parameters
@@ -128,7 +143,7 @@ def completeness_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any 
 
 
 def v_measure_score(
-    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, ignore_index: Any = None
+    labels_true: Data, labels_pred: Data, *, beta: float = 1.0, ignore_index: IgnoreIndex | None = None
 ) -> float:
     """The weighted harmonic mean of homogeneity and completeness, from 0 to 1.
 
@@ -151,7 +166,7 @@ def v_measure_score(
 
 
 def homogeneity_completeness_v_measure(
-    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, ignore_index: Any = None
+    labels_true: Data, labels_pred: Data, *, beta: float = 1.0, ignore_index: IgnoreIndex | None = None
 ) -> tuple[float, float, float]:
     """Homogeneity, completeness and V-measure, from one count of the rows.
 

@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from xclust._backends import Array, as_array, guest, move_like, namespace, restored, to_host
+from xclust._types import ArrayT, Data, IgnoreIndex, Label, LabelSet, Native
 from xclust.metrics._solvers.assignment import Pairs, best_pairs
 from xclust.metrics._tables.labels import names_like, read_labels
 from xclust.metrics._tables.table import Table, tabulate
@@ -51,7 +52,11 @@ class Matching:
             )
         return dict(zip(self._classes.tolist(), self._class_scores[score].tolist(), strict=True))
 
-    def apply(self, labels_pred: Any, unmatched: Any = None) -> Array:
+    @overload
+    def apply(self, labels_pred: Native[ArrayT], unmatched: Label | None = ...) -> ArrayT | Any: ...
+    @overload
+    def apply(self, labels_pred: Data, unmatched: Label | None = ...) -> np.ndarray: ...
+    def apply(self, labels_pred: Data, unmatched: Label | None = None) -> Array:
         """Rename clusters to their classes.
 
         Parameters
@@ -99,7 +104,7 @@ class Matching:
         values = [self.mapping.get(cluster, unmatched) for cluster in clusters]
         return np.array(values, dtype=dtype if unmatched is None else _dtype_for_both(dtype, unmatched))
 
-    def score(self, labels_true: Any, labels_pred: Any, classes: Any = None) -> float:
+    def score(self, labels_true: Data, labels_pred: Data, classes: LabelSet | None = None) -> float:
         """Accuracy under this mapping, which is not fitted again.
 
         Parameters
@@ -168,7 +173,9 @@ def purity(table: Table) -> float:
         return int(namespace(cells.sizes).sum(cells.largest(1, cells.sizes))) / table.n
 
 
-def cluster_accuracy_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def cluster_accuracy_score(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> float:
     """The share of rows that the best one-to-one matching of clusters to classes gets right.
 
     Parameters
@@ -187,7 +194,9 @@ def cluster_accuracy_score(labels_true: Any, labels_pred: Any, *, ignore_index: 
     return accuracy(tabulate(labels_true, labels_pred, ignore_index))
 
 
-def matched_iou_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def matched_iou_score(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> float:
     """The mean over classes of intersection over union with the matched cluster, or 0 without one.
 
     Parameters
@@ -206,7 +215,7 @@ def matched_iou_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any =
     return matched_iou(tabulate(labels_true, labels_pred, ignore_index))
 
 
-def purity_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def purity_score(labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None) -> float:
     """The share of rows that belong to the largest class of their cluster.
 
     Parameters

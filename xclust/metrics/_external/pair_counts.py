@@ -5,11 +5,12 @@ hierarchical clusterings", 1983.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 import numpy as np
 
 from xclust._backends import Array, guest, move_like, restored
+from xclust._types import ArrayT, Data, IgnoreIndex, Native
 from xclust.metrics._tables.table import Sizes, Table, table_to_score, tabulate
 
 
@@ -56,7 +57,7 @@ def pair_jaccard(table: Table) -> float:
     return both / (both + only_true + only_pred) if only_true or only_pred else 1.0
 
 
-def rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def rand_score(labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None) -> float:
     """The share of pairs of rows on which the labellings agree, from 0 to 1.
 
     Parameters
@@ -75,7 +76,9 @@ def rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) 
     return rand(table_to_score(labels_true, labels_pred, ignore_index))
 
 
-def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def adjusted_rand_score(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> float:
     """The Rand index adjusted for chance: 1 for the same partition, about 0 for unrelated ones.
 
     Parameters
@@ -94,7 +97,9 @@ def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any
     return adjusted_rand(table_to_score(labels_true, labels_pred, ignore_index))
 
 
-def fowlkes_mallows_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def fowlkes_mallows_score(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> float:
     """The geometric mean of precision and recall over pairs of rows, from 0 to 1.
 
     Parameters
@@ -113,7 +118,9 @@ def fowlkes_mallows_score(labels_true: Any, labels_pred: Any, *, ignore_index: A
     return fowlkes_mallows(table_to_score(labels_true, labels_pred, ignore_index))
 
 
-def pair_jaccard_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> float:
+def pair_jaccard_score(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> float:
     """Pairs of rows together in both labellings, over those together in either, from 0 to 1.
 
     Parameters
@@ -132,7 +139,21 @@ def pair_jaccard_score(labels_true: Any, labels_pred: Any, *, ignore_index: Any 
     return pair_jaccard(table_to_score(labels_true, labels_pred, ignore_index))
 
 
-def pair_confusion_matrix(labels_true: Any, labels_pred: Any, *, ignore_index: Any = None) -> Array:
+@overload
+def pair_confusion_matrix(
+    labels_true: Native[ArrayT], labels_pred: Data, *, ignore_index: IgnoreIndex | None = ...
+) -> ArrayT: ...
+@overload
+def pair_confusion_matrix(
+    labels_true: Data, labels_pred: Native[ArrayT], *, ignore_index: IgnoreIndex | None = ...
+) -> ArrayT: ...
+@overload
+def pair_confusion_matrix(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = ...
+) -> np.ndarray: ...
+def pair_confusion_matrix(
+    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+) -> Array:
     """Ordered pairs of rows: apart (0) or together (1) by class, down, and by cluster, across.
 
     Parameters

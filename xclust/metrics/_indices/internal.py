@@ -7,7 +7,7 @@ and Bouldin, "A cluster separation measure", 1979; and Caliński and Harabasz, "
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from xclust._inputs.sparse import SparseRows, row_totals
 from xclust._kernels.pairs import reduce_pairs
 from xclust._kernels.pairs.points import PairTotals
 from xclust._shards import Shards
+from xclust._types import ArrayT, Data, Native, ScoreMetric, Seed
 from xclust.metrics._indices import centroids as _centroids
 from xclust.metrics._indices.partition import Partition, check_metric, read_partition, require_clusters
 from xclust.metrics._indices.sample import Sampling
@@ -106,7 +107,9 @@ INTERNAL: dict[str, Callable[[Indices], float]] = {
 }
 
 
-def davies_bouldin_score(X: Any, labels: Any, *, scatter: str = "centroid") -> float:
+def davies_bouldin_score(
+    X: Data, labels: Data, *, scatter: Literal["centroid", "pairwise"] = "centroid"
+) -> float:
     """The mean over clusters of the worst ratio of scatter to separation. Lower is better, and 0 is best.
 
     Parameters
@@ -129,7 +132,7 @@ def davies_bouldin_score(X: Any, labels: Any, *, scatter: str = "centroid") -> f
     )
 
 
-def calinski_harabasz_score(X: Any, labels: Any) -> float:
+def calinski_harabasz_score(X: Data, labels: Data) -> float:
     """The variance between clusters over the variance within them. Higher is better.
 
     Parameters
@@ -147,7 +150,7 @@ def calinski_harabasz_score(X: Any, labels: Any) -> float:
     return Indices(read_partition(X, labels)).score("calinski_harabasz")
 
 
-def dunn_score(X: Any, labels: Any, *, metric: str = "euclidean") -> float:
+def dunn_score(X: Data, labels: Data, *, metric: ScoreMetric = "euclidean") -> float:
     """The least distance between rows of two clusters over the greatest within one. Higher is better.
 
     Parameters
@@ -167,7 +170,24 @@ def dunn_score(X: Any, labels: Any, *, metric: str = "euclidean") -> float:
     return Indices(read_partition(X, labels, metric), metric).score("dunn")
 
 
-def silhouette_samples(X: Any, labels: Any, *, metric: str = "euclidean", **kwds: Any) -> Array:
+class SklearnKeywords(TypedDict, total=False):
+    """The keywords of scikit-learn's silhouette that are accepted, and have no effect."""
+
+    n_jobs: int | None
+    working_memory: float | None
+
+
+@overload
+def silhouette_samples(
+    X: Native[ArrayT], labels: Data, *, metric: ScoreMetric = ..., **kwds: Unpack[SklearnKeywords]
+) -> ArrayT: ...
+@overload
+def silhouette_samples(
+    X: Data, labels: Data, *, metric: ScoreMetric = ..., **kwds: Unpack[SklearnKeywords]
+) -> np.ndarray: ...
+def silhouette_samples(
+    X: Data, labels: Data, *, metric: ScoreMetric = "euclidean", **kwds: Unpack[SklearnKeywords]
+) -> Array:
     """How much nearer each row is to its own cluster than to the next, from -1 to 1.
 
     Parameters
@@ -198,13 +218,13 @@ def silhouette_samples(X: Any, labels: Any, *, metric: str = "euclidean", **kwds
 
 
 def silhouette_score(
-    X: Any,
-    labels: Any,
+    X: Data,
+    labels: Data,
     *,
-    metric: str = "euclidean",
+    metric: ScoreMetric = "euclidean",
     sample_size: int | None = None,
-    random_state: Any = None,
-    **kwds: Any,
+    random_state: Seed | None = None,
+    **kwds: Unpack[SklearnKeywords],
 ) -> float:
     """The mean of `silhouette_samples`. Higher is better.
 
@@ -227,7 +247,7 @@ def silhouette_score(
     return Indices(partition, metric).score("silhouette")
 
 
-def _check_distance(metric: Any, kwds: dict[str, Any]) -> str:
+def _check_distance(metric: Any, kwds: SklearnKeywords) -> ScoreMetric:
     metric = check_metric(metric)
     if unknown := sorted(kwds.keys() - {"n_jobs", "working_memory"}):
         raise TypeError(f"metric={metric!r} takes no keyword {unknown[0]!r}; leave it out")

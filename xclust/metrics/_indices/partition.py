@@ -10,15 +10,16 @@ from xclust._backends import Array, guest, namespace, tiles, working_float
 from xclust._inputs.checks import check_choice, check_finite, check_matrix, check_not_flushed
 from xclust._inputs.lazy import in_memory
 from xclust._kernels.pairs.points import Magnitudes
+from xclust._types import ScoreMetric
 from xclust.metrics._tables.labels import Labels, read_labels
 from xclust.metrics._tables.table import UndefinedScoreError
 
 _METRICS = ("euclidean", "sqeuclidean", "cosine", "cityblock", "precomputed")
-_ALIASES = {"l2": "euclidean", "l1": "cityblock", "manhattan": "cityblock"}
+_ALIASES: dict[str, ScoreMetric] = {"l2": "euclidean", "l1": "cityblock", "manhattan": "cityblock"}
 
 
-def check_metric(metric: Any) -> str:
-    """`metric` under its first name."""
+def check_metric(metric: Any) -> ScoreMetric:
+    """Check `metric`, and return its usual name: "euclidean" for "l2"."""
     return _ALIASES.get(check_choice(metric, "metric", (*_METRICS, *_ALIASES)), metric)
 
 

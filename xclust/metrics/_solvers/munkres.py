@@ -7,9 +7,10 @@ import numpy as np
 
 from xclust._backends import to_host
 from xclust._inputs.checks import check_numbers
+from xclust._types import Data
 
 
-def munkres(cost: Any, *, maximize: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def munkres(cost: Data, *, maximize: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Pair rows with columns, one to one, at the least total cost.
 
     Parameters

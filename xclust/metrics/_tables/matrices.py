@@ -1,25 +1,67 @@
 """The contingency table as a plain matrix, out and in."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from xclust._backends import guest, has_float64, is_sparse, move_like, namespace, restored, to_host
 from xclust._inputs.checks import check_matrix
 from xclust._inputs.lazy import in_memory
+from xclust._types import ArrayT, Data, ForeignDType, IgnoreIndex, Native
 from xclust.metrics._tables.cells import SparseCells
 from xclust.metrics._tables.table import Table, tabulate
 
 
+@overload
 def contingency_matrix(
-    labels_true: Any,
-    labels_pred: Any,
+    labels_true: Native[ArrayT],
+    labels_pred: Data,
+    *,
+    eps: float | None = ...,
+    sparse: Literal[False] = ...,
+    dtype: DTypeLike | ForeignDType = ...,
+    ignore_index: IgnoreIndex | None = ...,
+) -> ArrayT: ...
+@overload
+def contingency_matrix(
+    labels_true: Data,
+    labels_pred: Native[ArrayT],
+    *,
+    eps: float | None = ...,
+    sparse: Literal[False] = ...,
+    dtype: DTypeLike | ForeignDType = ...,
+    ignore_index: IgnoreIndex | None = ...,
+) -> ArrayT: ...
+@overload
+def contingency_matrix(
+    labels_true: Data,
+    labels_pred: Data,
+    *,
+    eps: float | None = ...,
+    sparse: Literal[False] = ...,
+    dtype: DTypeLike | ForeignDType = ...,
+    ignore_index: IgnoreIndex | None = ...,
+) -> np.ndarray: ...
+@overload
+def contingency_matrix(
+    labels_true: Data,
+    labels_pred: Data,
+    *,
+    eps: float | None = ...,
+    sparse: bool,
+    dtype: DTypeLike | ForeignDType = ...,
+    ignore_index: IgnoreIndex | None = ...,
+) -> Any: ...
+def contingency_matrix(
+    labels_true: Data,
+    labels_pred: Data,
     *,
     eps: float | None = None,
     sparse: bool = False,
-    dtype: Any = np.int64,
-    ignore_index: Any = None,
+    dtype: DTypeLike | ForeignDType = np.int64,
+    ignore_index: IgnoreIndex | None = None,
 ) -> Any:
     """The rows that each class shares with each cluster, both in the order of their labels.
 
