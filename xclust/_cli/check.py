@@ -12,6 +12,7 @@ import xclust
 from xclust._backends import Array, move_like, on_host, places, to_host
 from xclust._kernels.dispatch import fused_path
 from xclust._text import printable
+from xclust._types import KernelMode
 
 Move = Callable[[np.ndarray], Array]
 
@@ -118,6 +119,7 @@ def check(*, gpu_only: bool = False) -> int:
         print("There is no GPU to check: neither torch nor CuPy finds one")
         return 1
     failures = 0
+    runs: list[tuple[str, KernelMode]]
     runs = [(place, "fused") for place, sample in chosen.items() if not fused_path(sample)[1]]
     runs += [(place, "portable") for place in chosen]
     # A GPU's kernels come first: most of what can go wrong is there.

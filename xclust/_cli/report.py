@@ -185,11 +185,11 @@ def _plots(fit: Fit) -> Iterator[str]:
         "directions may be apart in others.",
         (11, 8) if large else None,
     )
-    if fit.truth is not None:
+    if (truth := fit.truth) is not None:
         yield _picture(
-            lambda ax: plot.confusion(fit.truth, result.labels, ax=ax),
+            lambda ax: plot.confusion(truth, result.labels, ax=ax),
             "The rows that each class shares with each cluster. Matched pairs lie on the diagonal.",
-            (11, 10) if large or len(np.unique(fit.truth)) > 20 else None,
+            (11, 10) if large or len(np.unique(truth)) > 20 else None,
         )
     shape = fit.data.image_shape
     if shape and is_picture(shape):

@@ -15,6 +15,7 @@ from xclust._cli.readers.cells import check_spellings
 from xclust._cli.summary import to_json
 from xclust._inputs.checks import check_finite
 from xclust.metrics._candidates import check_scoring, score_candidates
+from xclust.metrics._indices.partition import check_metric
 from xclust.metrics._indices.sample import Sampling
 
 
@@ -85,7 +86,7 @@ def _scores_with_rows(
         keys = check_scoring(x, truth, "all")
         (scores,) = score_candidates(x, [clusters], truth, keys, metric, Sampling.of(None, None))
     else:
-        scores = xclust.evaluate(truth, clusters, x=x, scores="all", metric=metric)
+        scores = xclust.evaluate(truth, clusters, x=x, scores="all", metric=check_metric(metric))
     if not scores:
         raise InputError("without true labels, scores need two clusters or more, and fewer than the rows")
     return scores

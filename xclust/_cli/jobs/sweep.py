@@ -35,7 +35,7 @@ def sweep(
     x, truth = read.features.x, read.truth
     quick = all_pairs_are_quick(x, notes.lines)
     notes.say(early=True)
-    scores = None if quick else quick_keys(truth)
+    scores: Any = None if quick else quick_keys(truth)
     swept = xclust.sweep_k(x, ks, labels_true=truth, scores=scores, progress=sys.stderr.isatty(), **options)
     if unfinished := [k for k, result in swept.results.items() if not result.converged]:
         notes.lines.append(f"not converged within --max-iter: k = {listing(unfinished)}")
