@@ -1,5 +1,8 @@
 """A program that a strict type checker accepts, with or without torch installed. It is never run."""
 
+# NumPy 2.1 has no defaults for the type arguments of `ndarray`.
+# mypy: allow-any-generics
+
 from typing import assert_type
 
 import numpy as np

@@ -24,3 +24,8 @@ def on_torch(x: Tensor, codes: torch.nn.Parameter, group: torch.distributed.Proc
     assert_type(xclust.metrics.contingency_matrix(x, [0], dtype=torch.int32), Tensor)
     assert_type(xclust.metrics.silhouette_samples(x, [0, 1]), Tensor)
     xclust.torch.ClusteringScores("nmi", ignore_index=255, sync_on_compute=False).update(x, x)
+
+
+def without_a_type_argument(result: xclust.KMeansResult, sweep: xclust.Sweep) -> None:
+    xclust.plot.replicates(result)
+    xclust.plot.sweep(sweep, scores=["inertia", "dunn"])

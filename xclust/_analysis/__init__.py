@@ -1,1 +1,1 @@
-"""What fits and scores together."""
+"""Functions that both fit and score, such as `sweep_k`."""

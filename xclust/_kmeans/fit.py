@@ -219,7 +219,7 @@ def _check_room(x: Array, options: Options, k: int, device: Any) -> None:
 
 
 def _constrained_extras(rows: Rows, costs: Array, options: Options) -> dict[str, Any] | None:
-    """Where labels need not be the nearest centres, `exemplars` must know this rank's rows again."""
+    """Note the inertia by which `exemplars` recognises this rank's rows, if pins or bounds labelled them."""
     if rows.pins is None and not options.constraints.size_limits:
         return None
     return {"unweighted_inertia": float(to_host(costs).sum()) * rows.distance.unit(rows.d)}

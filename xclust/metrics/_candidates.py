@@ -43,7 +43,7 @@ def score_candidates(
     sampling: Sampling,
     ignore_index: Any = None,
 ) -> list[dict[str, float]]:
-    """For each labelling of the finite rows `x`, those of `keys` that are defined. `metric` is k-means'."""
+    """Score each labelling of the finite rows `x` by the `keys` defined for it. `metric` is the fit's."""
     found: list[dict[str, float]] = [{} for _ in candidates]
     if external := [key for key in keys if key in EXTERNAL]:
         found = [

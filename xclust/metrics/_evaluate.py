@@ -134,7 +134,7 @@ def _over_pairs(keys: list[str]) -> list[str]:
 
 
 def sampled_keys(keys: list[str], sampling: Sampling) -> list[str]:
-    """Those of `keys` that are scored on the sample."""
+    """The scores among `keys` that are taken on the sample."""
     return [] if sampling.size is None else _over_pairs(keys)
 
 

@@ -95,7 +95,7 @@ class KMeansProbe(ExactMetric):
         self.targets.append(classes.reshape(-1).to(rows.device, copy=True))
 
     def forward(self, embeddings: Data, target: Data) -> None:
-        """The same as `update`: one batch is not clustered by itself."""
+        """Keep a batch, as `update` does. One batch is not clustered by itself."""
         self.update(embeddings, target)
 
     def reset(self) -> None:

@@ -173,7 +173,7 @@ def _better(rows: Problems, first: _Fit, second: _Fit) -> _Fit:
 
 
 def _padded(rows: Problems, centers: Array, k: int) -> Array:
-    """With copies of each problem's first centre up to `k`. No row prefers a copy to the first."""
+    """Pad each problem's centres to `k` with copies of its first. No row prefers a copy to the first."""
     count, fitted, d = centers.shape
     copies = rows.xp.broadcast_to(centers[:, :1, :], (count, k - fitted, d))
     return centers if fitted == k else rows.xp.concat([centers, copies], axis=1)

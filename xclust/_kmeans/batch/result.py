@@ -105,6 +105,6 @@ def each_by_name(frames: Any, columns: tuple[Columns | None, ...] | None, name: 
 
 
 def public_labels(rows: Problems, labels: Array) -> Array:
-    """As int64, and -1 where a row is not real."""
+    """Convert `labels` to int64, with -1 where a row is not real."""
     labels = rows.xp.astype(labels, rows.xp.int64)
     return labels if rows.real.all() else rows.xp.where(move_like(rows.real, labels), labels, -1)

@@ -103,7 +103,7 @@ def adjusted_mutual_info_score(
 def homogeneity_score(
     labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
 ) -> float:
-    """How nearly each cluster holds only one class, from 0 to 1.
+    """Measure how nearly each cluster holds only one class, from 0 to 1.
 
     Parameters
     ----------
@@ -124,7 +124,7 @@ def homogeneity_score(
 def completeness_score(
     labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
 ) -> float:
-    """How nearly each class lies in only one cluster, from 0 to 1.
+    """Measure how nearly each class lies in only one cluster, from 0 to 1.
 
     Parameters
     ----------

@@ -1,4 +1,7 @@
-"""Rows less a row of their own cluster, its anchor. No digit is then lost, and no spread is exactly none."""
+"""Rows less their anchor, which is one row of their cluster.
+
+Subtracting it keeps the digits of rows far from the origin, and gives equal rows a spread of exactly 0.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -46,7 +49,7 @@ class Anchored:
             yield tile, block
 
     def sums(self) -> Array:
-        """Each cluster's, in float64."""
+        """Sum each cluster's rows, less their anchor, in float64."""
         sums = to_float64(namespace(self.anchors).zeros_like(self.anchors))
         for tile, block in self._tiles():
             sums += sum_by_label(block, self.codes[tile], sums.shape[0])

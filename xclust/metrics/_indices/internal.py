@@ -188,7 +188,7 @@ def silhouette_samples(
 def silhouette_samples(
     X: Data, labels: Data, *, metric: ScoreMetric = "euclidean", **kwds: Unpack[SklearnKeywords]
 ) -> Array:
-    """How much nearer each row is to its own cluster than to the next, from -1 to 1.
+    """Each row's silhouette, from -1 to 1: how much nearer it is to its own cluster than to the next.
 
     Parameters
     ----------

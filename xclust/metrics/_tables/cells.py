@@ -26,7 +26,7 @@ class SparseCells:
         return total_by_index(self.index[axis], self.shape[axis], values)
 
     def largest(self, axis: int, values: Array) -> Array:
-        """As `totals`, for the largest."""
+        """For each class (axis 0) or cluster (axis 1), the largest of its cells' `values`."""
         return largest_by_index(self.index[axis], self.shape[axis], values)
 
     def spread(self, axis: int, vector: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Labels as people have them, turned into integer ids."""
+"""Reading labels of any type as integer ids."""
 
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -94,7 +94,7 @@ def read_pair(labels_true: Any, labels_pred: Any) -> tuple[Labels, Labels]:
 
 
 def pull(array: Array) -> tuple[bool, bool]:
-    """Of two arrays, the one with less pull moves to the other."""
+    """Rank an array by where it lives. Of two arrays, the one with the lower rank moves to the other."""
     return not on_host(array), not backend_of(array).holds_any_label
 
 

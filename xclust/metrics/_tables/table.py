@@ -92,7 +92,7 @@ class Table:
             return Table(names[0], names[1], self.cells.crop(axis, move_like(keep, self.cells.sizes)))
 
     def trimmed(self, ignore_index: Any = None) -> "Table":
-        """Without the class `ignore_index`, and without the labels that then have no row."""
+        """This table without the class `ignore_index`, and without the labels that then have no row."""
         table = self
         if ignore_index is not None:
             table = self.crop(
@@ -102,7 +102,7 @@ class Table:
         return table.crop(0, class_sizes > 0).crop(1, cluster_sizes > 0)
 
     def moved_like(self, like: Array) -> "Table":
-        """With its occupied cells in the library and on the device of `like`."""
+        """This table, with its occupied cells in the library and on the device of `like`."""
         with guest(self.cells.sizes):
             cells = self.cells.sparse()
         with guest(like):
