@@ -339,3 +339,28 @@ def test_cosine_scores_are_those_of_the_unit_rows_in_every_command(command, iris
     expected = metrics.calinski_harabasz_score(normalize(iris.iloc[:, :4]), written_labels())
     assert fit["scores"]["calinski_harabasz"] == pytest.approx(expected)
     assert scored["scores"]["calinski_harabasz"] == pytest.approx(expected)
+
+
+def test_version(command):
+    assert command.ok("--version").out == f"xclust {xclust.__version__}\n"
+
+
+def test_compile_fills_the_cache_that_it_names_or_says_why_not(tmp_path):
+    pytest.importorskip("numba")
+    only_one = "from xclust._kernels import dispatch; dispatch.USUAL_KERNELS = ['range-int32']"
+    script = [sys.executable, "-c", f"{only_one}; import xclust._cli as cli; exit(cli.main(['compile']))"]
+    (tmp_path / "file").touch()
+    done, refused = (
+        subprocess.run(
+            script,
+            capture_output=True,
+            text=True,
+            cwd=Path(xclust.__file__).parents[1],
+            env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / name)},
+        )
+        for name in ("cache", "file")
+    )
+    assert Path(done.stdout.strip()).is_relative_to(tmp_path / "cache")
+    assert len(list(Path(done.stdout.strip()).rglob("*.nbc"))) == 1
+    assert refused.returncode == 1
+    assert "cannot be written; set NUMBA_CACHE_DIR" in refused.stderr

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option, Typer
+from typer import Argument, BadParameter, Exit, Option, Typer
+
+from xclust import __version__
 
 app = Typer(
     help="Cluster the rows of a file with k-means, and score clusterings. Start with: xclust demo",
@@ -79,6 +81,21 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files tha
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of tables.")]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"xclust {__version__}")
+        raise Exit
+
+
+@app.callback()
+def common(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def demo(
     save: Annotated[
@@ -99,6 +116,14 @@ def check() -> int:
     from xclust._cli.check import check
 
     return check()
+
+
+@app.command("compile")
+def compile_kernels() -> None:
+    """Compile the CPU's kernels ahead, for a Docker image or a CI cache, and print their folder."""
+    from xclust._kernels.dispatch import fill_cache
+
+    print(fill_cache())
 
 
 @app.command()
