@@ -12,6 +12,7 @@ from xclust._kernels.pairs.cpu_tiles import (
     SQUARES,
     fill_by_products,
     fill_directly,
+    take_roots,
 )
 from xclust._kernels.pairs.points import OrderedRows, PairTotals
 from xclust._kernels.runtime.jit import kernel, reordering_kernel, unrolled
@@ -27,6 +28,7 @@ class Packed(NamedTuple):
     """The rows, and how to find their distances."""
 
     panels: np.ndarray  # (panel, feature, row in the panel), padded with zeros and aligned to a cache line
+    norms: np.ndarray  # of the rows, squared
     kind: int
     doubt: Any  # 0 for direct differences only
     root: bool
@@ -43,14 +45,9 @@ def scratch_for(packed: Any) -> Any:
 @kernel
 def fill_tile(packed: Any, top: int, left: int, height: int, width: int, centred: Any, tile: Any) -> None:
     """The distances from the rows at `top` to those at `left`."""
-    if packed.doubt:
-        fill_by_products(packed.panels, top, left, height, width, packed.doubt, centred, tile)
-    else:
+    if not (packed.doubt and fill_by_products(packed, top, left, height, width, centred, tile)):
         fill_directly(packed.panels, top, left, height, width, packed.kind, tile)
-    if packed.root:
-        for row in range(height):
-            for column in range(width):
-                tile[row, column] = np.sqrt(tile[row, column])
+        take_roots(tile, np.int64(0), height * packed.root, width)
 
 
 @reordering_kernel
@@ -152,13 +149,15 @@ def pack(points: OrderedRows) -> Packed:
     memory = np.zeros(size + lanes, dtype)
     skip = -memory.ctypes.data % PANEL_BYTES // dtype.itemsize
     panels = memory[skip : skip + size].reshape(-1, d, lanes)
+    norms = np.zeros(len(panels) * lanes, dtype)
     for rows in chunks(n, lanes * max(1, 4096 // d)):
         block = np.pad(points.read(rows), ((0, -rows.stop % lanes), (0, 0))).reshape(-1, lanes, d)
         panels[rows.start // lanes :][: len(block)] = block.transpose(0, 2, 1)
+        norms[rows.start :][: len(block) * lanes] = np.vecdot(block, block).ravel()
     kind = ABSOLUTES if points.metric == "cityblock" else SQUARES
     by_products = kind == SQUARES and d >= _FEWEST_FEATURES_FOR_PRODUCTS
     doubt = dtype.type(_DOUBT[dtype.itemsize] if by_products else 0)
-    return Packed(panels, kind, doubt, points.metric == "euclidean")
+    return Packed(panels, norms, kind, doubt, points.metric == "euclidean")
 
 
 def reduce_pairs(points: OrderedRows, job: str) -> PairTotals:

@@ -18,14 +18,16 @@ PRODUCTS, ABSOLUTES, SQUARES = range(3)
 
 
 def _panel_sums(kind: int) -> Any:
-    """`tile[row:row + _ROWS, column:column + lanes] += ` the sums over `count` features.
+    """`tile[row:row + _ROWS, column:column + lanes] += ` the sums over `_FEATURES` from `feature` on.
 
-    `left` and `right` are flat offsets into `panels`. numba's own vectoriser would spill the sums.
+    From feature 0 they are assigned. `left` and `right` are flat offsets into `panels`. numba's own
+    vectoriser would spill the sums.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        panels, left, right, count, tile, corner = arguments
-        source = context.make_array(signature.args[0])(context, builder, panels).data
+        panels, left, right, feature, tile, corner = arguments
+        rows = context.make_array(signature.args[0])(context, builder, panels)
+        source = rows.data
         target = context.make_array(signature.args[4])(context, builder, tile).data
         bits = signature.args[0].dtype.bitwidth
         lanes = PANEL_BYTES * 8 // bits
@@ -41,6 +43,10 @@ def _panel_sums(kind: int) -> Any:
         def vector_at(base: Any, start: Any, offset: int) -> Any:
             return builder.bitcast(address(base, start, offset), vector.as_pointer())
 
+        rest = builder.sub(builder.extract_value(rows.shape, 1), feature)
+        count = builder.select(
+            builder.icmp_signed("<", rest, rest.type(_FEATURES)), rest, rest.type(_FEATURES)
+        )
         sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(_ROWS)]
         with cgutils.for_range(builder, count) as loop:
             step = builder.mul(loop.index, count.type(lanes))
@@ -57,15 +63,14 @@ def _panel_sums(kind: int) -> Any:
                 else:
                     term = builder.call(absolute, [difference])
                 builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        for row, total in enumerate(sums):
-            place = vector_at(target, corner, row * SIDE)
-            builder.store(
-                builder.fadd(builder.load(place, align=bits // 8), builder.load(total)),
-                place,
-                align=bits // 8,
-            )
+        places = [vector_at(target, corner, row * SIDE) for row in range(_ROWS)]
+        with builder.if_then(builder.icmp_signed(">", feature, feature.type(0))):
+            for place, total in zip(places, sums, strict=True):
+                builder.store(builder.fadd(builder.load(place, align=bits // 8), builder.load(total)), total)
+        for place, total in zip(places, sums, strict=True):
+            builder.store(builder.load(total), place, align=bits // 8)
 
-    def typed(_: Any, panels: Any, left: Any, right: Any, count: Any, tile: Any, corner: Any) -> Any:
+    def typed(_: Any, panels: Any, left: Any, right: Any, feature: Any, tile: Any, corner: Any) -> Any:
         return types.void(panels, types.intp, types.intp, types.intp, tile, types.intp), generate
 
     return intrinsic(typed)
@@ -78,9 +83,7 @@ _add_products, _add_absolutes, _add_squares = map(_panel_sums, (PRODUCTS, ABSOLU
 def fill_directly(panels: Any, top: int, left: int, height: int, width: int, kind: int, tile: Any) -> None:
     """Sums over the features, of `kind`, for the rows from `top` against those from `left`."""
     _, features, lanes = panels.shape
-    tile.fill(0)
     for feature in range(0, features, _FEATURES):
-        count = min(_FEATURES, features - feature)
         for column in range(0, width, lanes):
             right = (left + column) * features + feature * lanes
             for panel in range(0, height, lanes):
@@ -88,11 +91,11 @@ def fill_directly(panels: Any, top: int, left: int, height: int, width: int, kin
                 for row in range(0, lanes, _ROWS):
                     corner = (panel + row) * SIDE + column
                     if kind == PRODUCTS:
-                        _add_products(panels, start + row, right, count, tile, corner)
+                        _add_products(panels, start + row, right, feature, tile, corner)
                     elif kind == SQUARES:
-                        _add_squares(panels, start + row, right, count, tile, corner)
+                        _add_squares(panels, start + row, right, feature, tile, corner)
                     else:
-                        _add_absolutes(panels, start + row, right, count, tile, corner)
+                        _add_absolutes(panels, start + row, right, feature, tile, corner)
 
 
 @kernel
@@ -129,15 +132,12 @@ def _mostly_in_doubt(panel: Any, norms: Any, count: int, doubt: Any) -> bool:
 
 
 @kernel
-def fill_by_products(
-    panels: Any, top: int, left: int, height: int, width: int, doubt: Any, centred: Any, tile: Any
-) -> None:
-    """Squared distances at half the cost, by the expanded formula about the mean of the first few rows.
-
-    Those within `doubt` of the two squared norms have lost too many digits, and are done again directly.
-    """
+def _centre_both(
+    panels: Any, top: int, left: int, height: int, width: int, doubt: Any, centred: Any, norms: Any
+) -> bool:
+    """Centre both blocks of rows on the mean of the first few. Returns whether their products will do."""
     _, features, lanes = panels.shape
-    origin, norms = np.empty(features * lanes, panels.dtype), np.zeros(2 * SIDE, panels.dtype)
+    origin = np.empty(features * lanes, panels.dtype)
     for feature in range(features):
         total = 0.0
         for lane in range(min(lanes, height)):
@@ -146,16 +146,32 @@ def fill_by_products(
             origin[feature * lanes + lane] = total / min(lanes, height)
     _centre(panels, top, height, origin, centred, norms)
     if _mostly_in_doubt(centred[0], norms, min(lanes, height), doubt):
-        fill_directly(panels, top, left, height, width, np.int64(SQUARES), tile)
-        return
+        return False
     _centre(panels, left, width, origin, centred[SIDE // lanes :], norms[SIDE:])
-    # numba would compile a second copy for literal arguments.
-    fill_directly(centred, np.int64(0), np.int64(SIDE), height, width, np.int64(PRODUCTS), tile)
-    column_norms, unsure = norms[SIDE:], np.empty(SIDE, np.int32)
+    return True
+
+
+@kernel
+def fill_by_products(
+    packed: Any, top: int, left: int, height: int, width: int, centred: Any, tile: Any
+) -> bool:
+    """Distances at half the cost, by the expanded formula, unless it would lose too many digits.
+
+    Squares within `doubt` of the two squared norms have lost too many, and are done again directly.
+    """
+    panels, doubt, lanes = packed.panels, packed.doubt, packed.panels.shape[2]
+    source, norms, down, across = panels, packed.norms, top, left
+    if _mostly_in_doubt(panels[top // lanes], norms[top:], min(lanes, height), doubt):  # far from zero
+        source, norms, down, across = centred, np.zeros(2 * SIDE, panels.dtype), 0, SIDE
+        if not _centre_both(panels, top, left, height, width, doubt, centred, norms):
+            return False
+    # numba would compile a second copy for a literal argument.
+    fill_directly(source, down, across, height, width, np.int64(PRODUCTS), tile)
+    row_norms, column_norms, unsure = norms[down:], norms[across:], np.empty(SIDE, np.int32)
     for group in range(0, height, _ROWS):
         unsure.fill(0)
         for row in range(group, min(group + _ROWS, height)):
-            values, norm = tile[row], norms[row]
+            values, norm = tile[row], row_norms[row]
             for column in range(width):
                 both = norm + column_norms[column]
                 square = both - (values[column] + values[column])
@@ -167,15 +183,23 @@ def fill_by_products(
         for column in range(0, width if found else 0, lanes):
             if unsure[column : column + lanes].any():
                 _redo(panels, top + group, left + column, tile, group, column)
+        if packed.root:  # while these rows are in the first cache
+            take_roots(tile, group, min(group + _ROWS, height), width)
+    return True
+
+
+@kernel
+def take_roots(tile: Any, start: int, stop: int, width: int) -> None:
+    for row in range(start, stop):
+        values = tile[row]
+        for column in range(width):
+            values[column] = np.sqrt(values[column])
 
 
 @kernel
 def _redo(panels: Any, first_row: int, first_column: int, tile: Any, row: int, column: int) -> None:
     _, features, lanes = panels.shape
-    for down in range(_ROWS):
-        for across in range(lanes):
-            tile[row + down, column + across] = 0
     start = first_row // lanes * lanes * features + first_row % lanes
     for feature in range(0, features, _FEATURES):
-        count, skip = min(_FEATURES, features - feature), feature * lanes
-        _add_squares(panels, start + skip, first_column * features + skip, count, tile, row * SIDE + column)
+        skip = feature * lanes
+        _add_squares(panels, start + skip, first_column * features + skip, feature, tile, row * SIDE + column)
