@@ -65,7 +65,9 @@ def types(session: nox.Session) -> None:
 @nox.session
 def oldest(session: nox.Session) -> None:
     """The wheel, on the lowest versions that it declares: briefly with numba, then without."""
-    declared = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    extras = project["optional-dependencies"]
+    declared = [*project["dependencies"], *extras["plot"], *extras["files"]]
     install(session, ".[test]", *(requirement.replace(">=", "==", 1) for requirement in declared))
     away = Path(session.create_tmp())  # from the source tree, which would be imported in place of the wheel
     for name in ("tests", "benchmarks"):
