@@ -7,6 +7,7 @@ from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.lloyd.run import Run
 from xclust._kmeans.lloyd.scheduler import Observer, Scheduler
 from xclust._kmeans.lloyd.stopping import Stopping
+from xclust._kmeans.rows.distances import Distance
 from xclust._kmeans.rows.survey import Survey
 
 
@@ -27,14 +28,14 @@ def lloyd(
     return run
 
 
-def update_for(survey: Survey, centers: Array) -> Update:
+def update_for(survey: Survey, centers: Array, distance: Distance | None = None) -> Update:
     """The `Update` that computes (replicates, k, d) `centers` from the labels of the surveyed rows."""
-    rows, precision = survey.rows, survey.precision
+    rows, precision, distance = survey.rows, survey.precision, distance or survey.rows.distance
 
     def head() -> Block:  # a rank may have no rows to try its kernels on
         return rows.blocks.head() or Block(rows.xp.zeros_like(centers[0, ...]))
 
-    update = rows.distance.new_update(rows.path, head, centers, precision)
+    update = distance.new_update(rows.path, head, centers, precision)
     # Ranks add up their sums, so if one has had to leave its kernels, all must.
     agreed = len(set(rows.shards.gather(type(update).__name__))) == 1
-    return update if agreed else rows.distance.new_update("portable", head, centers, precision)
+    return update if agreed else distance.new_update("portable", head, centers, precision)
