@@ -5,6 +5,8 @@ import sys as _sys
 import typing as _typing
 
 from xclust import _migration, metrics
+from xclust._analysis.compare import compare
+from xclust._analysis.describe import describe
 from xclust._analysis.sweep import Sweep, sweep_k
 from xclust._backends.dynamo import keep_eager as _keep_eager
 from xclust._kernels.dispatch import show_config, use_kernels
@@ -28,7 +30,9 @@ __all__ = [
     "KMeansState",
     "Matching",
     "Sweep",
+    "compare",
     "contingency",
+    "describe",
     "evaluate",
     "kmeans",
     "kmeans_batch",

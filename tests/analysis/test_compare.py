@@ -43,7 +43,9 @@ def test_the_figures_are_those_of_welch_s_test(fits):
 
 def test_a_set_differs_from_itself_one_time_in_twenty():
     sets, stream = {"a": BLURRED, "b": BLURRED}, np.random.default_rng(0)
-    rows = [xclust.compare(CLASSES, sets, scores="ari", random_state=stream, **QUICK)[1] for _ in range(300)]
+    options = QUICK | {"max_iter": 0, "scores": "ari", "random_state": stream}
+    with xclust.use_kernels("portable"):
+        rows = [xclust.compare(CLASSES, sets, **options)[1] for _ in range(300)]
     assert 6 <= sum(not row["gap_low"] <= 0 <= row["gap_high"] for row in rows) <= 26  # 15, 99 times in 100
 
 
@@ -57,11 +59,11 @@ def test_a_real_gap_is_found_with_the_defaults(backend):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
+        {"n_init": 1, "init": "tree"},
         {"n_init": 2, "init": "k-means++", "train_size": 30},
         {"n_init": 1, "init": "random", "refine": True},
         {"n_init": 1, "init": "random", "size_max": 20},
-        {"n_init": 1, "init": "random", "pinned": np.where(np.arange(120) < 12, np.arange(120) // 2, -1)},
+        {"n_init": 1, "init": "random", "pinned": np.where(np.arange(120) < 4, np.arange(120) // 2, -1)},
     ],
 )
 def test_each_repeat_is_the_call_that_a_user_would_make(fits, options):
@@ -89,7 +91,12 @@ def test_repeats_never_share_the_sample_that_seeds_them(monkeypatch):
 
 def test_one_clustering_in_any_form_has_no_spread_and_no_gap():
     classes = np.where(np.arange(120) < 17, 0, CLASSES)  # so that the scores are no round numbers
-    sets = {"dense": CLEAR, "sparse": csr_array(CLEAR), "frame": pd.DataFrame(CLEAR), "parts": [CLEAR[:9], CLEAR[9:]]}
+    sets = {
+        "dense": CLEAR,
+        "sparse": csr_array(CLEAR),
+        "frame": pd.DataFrame(CLEAR),
+        "parts": [CLEAR[:9], CLEAR[9:]],
+    }
     rows = xclust.compare(classes, sets, repeats=3, random_state=0)
     expected = xclust.evaluate(classes, CLASSES)
     assert [(row["name"], row["score"]) for row in rows] == [(name, key) for name in sets for key in expected]

@@ -38,7 +38,9 @@ def test_every_field_is_its_definition(backend, metric):
     result = xclust.kmeans(x, 5, metric=metric, **FIT)
     found = xclust.describe(x, result, labels_true=names, repeats=1, random_state=0)
     centers, labels = map(backend.to_numpy, (result.centers, result.labels))
-    check(found, cdist(X, centers, metric), cdist(centers, centers, metric), labels, 1 + (metric == "euclidean"))
+    check(
+        found, cdist(X, centers, metric), cdist(centers, centers, metric), labels, 1 + (metric == "euclidean")
+    )
     for row in found:
         ((name, count),) = Counter(sorted(names[labels == row["cluster"]])).most_common(1)
         assert (row["majority"], row["majority_share"]) == (name, count / row["size"])
@@ -102,7 +104,10 @@ def test_the_overlap_is_jaccard_s():
 
 
 def test_empty_clusters_lone_rows_and_one_cluster():
-    x, options = [[0], [0], [0], [9]], {"labels_true": [1, 1, 2, 2], "texts": ["a", "a", None, "b"], "repeats": 2}
+    x, options = (
+        [[0], [0], [0], [9]],
+        {"labels_true": [1, 1, 2, 2], "texts": ["a", "a", None, "b"], "repeats": 2},
+    )
     full, lone, empty = xclust.describe(x, xclust.KMeansResult.from_centers([[0], [9], [9]]), **options)
     assert (full["keywords"], lone["keywords"], lone["neighbour"], lone["stability"]) == (["a"], ["b"], 2, 1)
     nothing = dict.fromkeys(("majority", "majority_share", "stability"))

@@ -7,7 +7,15 @@ import xclust
 Figure = pytest.importorskip("matplotlib.figure").Figure
 ROWS = [
     {"name": "old", "score": "ari", "mean": 0.5, "std": 0.1, "gap": 0, "gap_low": 0, "gap_high": 0},
-    {"name": "$\\oops$\x1b", "score": "ari", "mean": 0.7, "std": 0, "gap": 0.2, "gap_low": 0.1, "gap_high": 0.3},
+    {
+        "name": "$\\oops$\x1b",
+        "score": "ari",
+        "mean": 0.7,
+        "std": 0,
+        "gap": 0.2,
+        "gap_low": 0.1,
+        "gap_high": 0.3,
+    },
 ]
 
 

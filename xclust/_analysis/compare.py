@@ -76,8 +76,8 @@ def compare(
     -------
     list of dict
         One for each "name" and "score". "mean" and "std" are over the repeats. "gap" is the mean less the
-        first set's, and "gap_low" to "gap_high" is Welch's 95% interval for it. That covers the seeds, and not
-        the choice of data. It has no width for the first set, or if no repeat of either set differs.
+        first set's, and "gap_low" to "gap_high" is Welch's 95% interval for it. That covers the seeds, and
+        not the choice of data. It has no width for the first set, or if neither set's score ever varies.
 
     Examples
     --------
@@ -132,7 +132,9 @@ def gap_and_margin(values: np.ndarray, first: np.ndarray) -> tuple[float, float]
 
 def check_repeats(repeats: Any, least: int) -> int:
     if (count := check_count(repeats, "repeats", least=least)) > MOST_REPEATS:
-        raise ValueError(f"repeats={count} is over the limit of {MOST_REPEATS:,}; each is a fit, so ask for fewer")
+        raise ValueError(
+            f"repeats={count} is over the limit of {MOST_REPEATS:,}; each is a fit, so ask for fewer"
+        )
     return count
 
 
@@ -143,7 +145,9 @@ def _check_options(options: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := sorted(options.keys() - keywords.keys()):
         raise TypeError(f"compare takes no keyword {unknown[0]!r}; leave it out")
     if not isinstance(options.get("init", ""), str):
-        raise TypeError("init must be the name of a method in compare, since an array gives every seed one start")
+        raise TypeError(
+            "init must be the name of a method in compare, since an array gives every seed one start"
+        )
     return keywords | dict(options)
 
 

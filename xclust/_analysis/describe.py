@@ -107,7 +107,9 @@ def describe(
     if strings is not None:
         columns["keywords"] = keywords(strings, labels, k, _WORDS)
     if repeats:
-        columns["stability"] = stability(rows, labels, k, result.metric, repeats, generator_from(random_state))
+        columns["stability"] = stability(
+            rows, labels, k, result.metric, repeats, generator_from(random_state)
+        )
     return [cast(Description, {key: column[j] for key, column in columns.items()}) for j in range(k)]
 
 
@@ -139,7 +141,7 @@ def _neighbours(codebook: Codebook) -> list[int]:
 
 
 def _margins(codebook: Codebook, x: Array, labels: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """How much farther each row is from any other centre than from its own. Pins and bounds can make it negative."""
+    """How much farther each row is from any other centre than from its own: below 0 only if constrained."""
     return _nearest_other(codebook, x, labels)[0] - codebook._distances(costs, x.shape[1])
 
 

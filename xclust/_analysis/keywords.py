@@ -69,7 +69,11 @@ def _best(counts: Counter[str], totals: Counter[str], size: int, others: int) ->
         return []
     inside = np.array([counts[word] for word in words], np.float64)
     outside = np.array([totals[word] for word in words]) - inside
-    ratio = _likelihood(inside, size) + _likelihood(outside, others) - _likelihood(inside + outside, size + others)
+    ratio = (
+        _likelihood(inside, size)
+        + _likelihood(outside, others)
+        - _likelihood(inside + outside, size + others)
+    )
     ratio[inside * others < _LEAST_LIFT * outside * size] = 0
     order = np.argsort(-ratio, kind="stable")
     return [words[place] for place in order[ratio[order] > _LEAST_OF_BEST * ratio.max()]]

@@ -32,7 +32,7 @@ class _Subsample(LazyMatrix):
 def stability(
     x: Array, labels: np.ndarray, k: int, metric: Metric, repeats: int, stream: np.random.Generator
 ) -> list[float | None]:
-    """Each cluster's mean best Jaccard overlap with a refit's clusters, or None if no refit had a row of it."""
+    """Each cluster's mean best Jaccard overlap with a refit's clusters, or None if no refit had its rows."""
     occupied = np.count_nonzero(np.bincount(labels))
     totals, counted = np.zeros(k), np.zeros(k, np.int64)
     for rows in _halves(len(labels), int(occupied), repeats, stream):
@@ -43,7 +43,10 @@ def stability(
         overlaps = best_overlaps(labels[rows], to_host(as_array(refit.labels)), k)
         totals += overlaps
         counted += overlaps > 0
-    return [total / count if count else None for total, count in zip(totals.tolist(), counted.tolist(), strict=True)]
+    return [
+        total / count if count else None
+        for total, count in zip(totals.tolist(), counted.tolist(), strict=True)
+    ]
 
 
 def _halves(n: int, least: int, count: int, stream: np.random.Generator) -> Iterator[np.ndarray]:
@@ -56,7 +59,7 @@ def _halves(n: int, least: int, count: int, stream: np.random.Generator) -> Iter
 
 
 def best_overlaps(labels: np.ndarray, others: np.ndarray, k: int) -> np.ndarray:
-    """For each of k clusters, its greatest Jaccard index with a cluster of `others`, which are below k too."""
+    """Each cluster's greatest Jaccard index with a cluster of `others`. All labels are below k."""
     pairs, shared = np.unique(labels * k + others.astype(np.int64), return_counts=True)
     own, other = np.divmod(pairs, k)
     best = np.zeros(k)

@@ -5,7 +5,6 @@ import html
 import io
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from importlib import resources
 from typing import Any
 
@@ -14,7 +13,8 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from xclust import plot
+from xclust import describe, plot
+from xclust._analysis.describe import Description
 from xclust._analysis.sweep import Sweep
 from xclust._cli.inputs import Dataset
 from xclust._cli.outputs import plain_cells
@@ -24,14 +24,15 @@ from xclust._cli.summary import SCORES, SWEEP_ADVICE, Fit, figure, sweep_table
 from xclust._text import printable
 from xclust.plot._fits import is_picture
 
-_EXEMPLARS = 3
+_TYPICAL, _BORDERLINE = 3, 2  # rows shown for each cluster
+_MOST_FEATURES = 6  # whose centres get columns
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 # Text stays text in the pictures, so the browser's fonts serve every script.
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "xclust", "text.usetex": False}
 
 
 def render_fit(fit: Fit) -> str:
-    fit = _with_class_names(fit)
+    fit = fit.with_class_names()
     plots = f'<div class="plots">{"".join(_plots(fit))}</div>'
     sections = {"Plots": plots, "Scores": _scores(fit), "Clusters": _clusters(fit)}
     title = f"{fit.source}: {len(fit.result.centers)} clusters"
@@ -131,48 +132,73 @@ def _scores(fit: Fit) -> str:
 
 
 def _clusters(fit: Fit) -> str:
-    result, names, texts = fit.result, fit.data.origin.names, fit.truth if fit.texts is None else fit.texts
-    numbers = range(fit.data.x.shape[0]) if fit.complete is None else np.flatnonzero(fit.complete)
-    exemplars, agreeing = result.exemplars(fit.data.x, _EXEMPLARS), fit.agreeing()
-    shown = names if names and len(names) <= 6 else []
-    header = [
-        "Cluster",
-        "Rows",
-        *["Matched class", "Share in it"] * (fit.truth is not None),
-        *map(_text, shown),
+    texts = None if fit.texts is None else [clean(cell) for cell in plain_cells(fit.texts)]
+    clusters = describe(fit.data.x, fit.result, labels_true=fit.truth, texts=texts)
+    numbers = np.arange(fit.data.x.shape[0]) if fit.complete is None else np.flatnonzero(fit.complete)
+
+    def line(row: int) -> str:
+        label = "" if fit.truth is None else plain_cells(fit.truth[row : row + 1])[0]
+        return (
+            f'<span class="row">#{numbers[row]}</span> {_text(label if texts is None else texts[row], 140)}'
+        )
+
+    columns = [
+        ("Cluster", "r", [str(own["cluster"]) for own in clusters]),
+        ("Rows", "r", [f"{own['size']:,}" for own in clusters]),
     ]
-    rows = []
-    for cluster, center in enumerate(fit.centers):
-        size = int(result.sizes[cluster])
-        row = [str(cluster), f"{size:,}"]
-        if cluster in agreeing:
-            row += [_text(fit.mapping[cluster]), f"{agreeing[cluster] / size:.0%}"]
-        elif fit.truth is not None:
-            row += ["<i>none</i>", ""]
-        row += [f"{value:.4g}" for value in center[: len(shown)]]
-        typical = [index for index in exemplars[cluster] if index >= 0]
-        cells = [None] * len(typical) if texts is None else plain_cells(texts[typical])
-        lines = [
-            f'<span class="row">#{numbers[index]}</span> {_text(clean(cell), 140)}'
-            for index, cell in zip(typical, cells, strict=True)
+    caption = (
+        "A cluster's neighbour has the nearest centre. Its typical rows are nearest its own centre, and "
+    )
+    caption += "its borderline rows came closest to joining another. #0 is the first row of data."
+    if fit.truth is not None:
+        columns += [
+            ("Majority class", "l", [_class_of(own) for own in clusters]),
+            ("Share", "r", [f"{own['majority_share']:.0%}" if own["size"] else "" for own in clusters]),
         ]
-        rows.append([*row, "<br>".join(lines)])
-    align = "rr" + "lr" * (fit.truth is not None) + "r" * len(shown) + "l"
-    caption = "Exemplars are the rows nearest the centre; #0 is the first row of data."
-    caption += " The features' columns give the centre, in the file's units." * bool(shown)
-    return f"<p>{caption}</p>" + _table([*header, "Exemplars"], rows, align)
+    if (names := fit.data.origin.names) and len(names) <= _MOST_FEATURES:
+        caption += " The features' columns give the centre, in the file's units."
+        for name, values in zip(names, fit.centers.T, strict=True):
+            columns.append((_text(name), "r", [f"{value:.4g}" for value in values]))
+    if texts is not None:
+        caption += " Its keywords are the words most particular to it."
+    columns += [
+        (
+            "Typical rows" if texts is None else "Keywords and rows",
+            "l",
+            [_contents(own, line) for own in clusters],
+        ),
+        ("Neighbour", "l", [_neighbour(own, clusters) for own in clusters]),
+    ]
+    header, align, cells = zip(*columns, strict=True)
+    return f"<p>{caption}</p>" + _table(header, zip(*cells, strict=True), "".join(align))
 
 
-def _with_class_names(fit: Fit) -> Fit:
-    """Where labels index an array of names in the file, the same fit in those names."""
-    load = fit.data.class_names
-    if load is None or fit.truth is None or fit.truth.dtype.kind not in "iu":
-        return fit
-    names = load()
-    if (fit.truth.min(), fit.truth.max()) != (0, len(names) - 1) or len(set(names)) < len(names):
-        return fit
-    mapping = {cluster: str(names[label]) for cluster, label in fit.mapping.items()}
-    return replace(fit, truth=names[fit.truth], mapping=mapping)
+def _class_of(cluster: Description) -> str:
+    # A long name_like_this may break after an underscore.
+    return _text(cluster["majority"], 140).replace("_", "_<wbr>") if cluster["size"] else "<i>none</i>"
+
+
+def _keywords(cluster: Description, most: int | None = None) -> str:
+    return ", ".join(_text(word, 40) for word in cluster.get("keywords", [])[:most])
+
+
+def _contents(cluster: Description, line: Callable[[int], str]) -> str:
+    """A cluster's keywords, and the `line` of each row that is shown. No row is shown twice."""
+    typical = cluster["typical"][:_TYPICAL]
+    borderline = [row for row in cluster["borderline"][:_BORDERLINE] if row not in typical]
+    parts = [("keywords", words)] if (words := _keywords(cluster)) else []
+    parts += [("typical", line(row)) for row in typical]
+    parts += [("borderline", f"{line(row)} <i>(borderline)</i>") for row in borderline]
+    return "".join(f'<div class="{kind}" dir="auto">{content}</div>' for kind, content in parts)
+
+
+def _neighbour(cluster: Description, clusters: list[Description]) -> str:
+    """Its number, and a hint of what it is that saves looking it up."""
+    if (number := cluster["neighbour"]) is None:
+        return "<i>none</i>"
+    other = clusters[number]
+    hint = _keywords(other, 2) or (_class_of(other) if "majority" in other else "")
+    return f'{number} <span class="hint">{hint}</span>'
 
 
 def _plots(fit: Fit) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,12 @@ class Fit:
         """The centres in the file's units."""
         return self.scaling.undo(self.result.centers) if self.scaling else self.result.centers
 
+    def with_class_names(self) -> "Fit":
+        """Where labels index an array of names in the file, the same fit in those names."""
+        if self.truth is None or (names := class_names(self.data, self.truth)) is None:
+            return self
+        return replace(self, truth=names[self.truth], mapping=named(self.mapping, names))
+
     def agreeing(self) -> dict[int, int]:
         """For each matched cluster, how many of its rows have its class."""
         if self.truth is None:
@@ -90,6 +96,20 @@ class Fit:
             "scores": self.scores,
             "converged": result.converged,
         }
+
+
+def class_names(data: Features, truth: np.ndarray) -> np.ndarray | None:
+    """The file's names for numbered classes, if it has one for each number."""
+    if data.class_names is None or truth.dtype.kind not in "iu":
+        return None
+    names = data.class_names()
+    suits = (truth.min(), truth.max()) == (0, len(names) - 1) and len(set(names)) == len(names)
+    return names if suits else None
+
+
+def named(mapping: dict[Any, Any], names: np.ndarray | None) -> dict[Any, Any]:
+    """Each cluster's matched class, by its name if there are `names`."""
+    return mapping if names is None else {cluster: str(names[label]) for cluster, label in mapping.items()}
 
 
 def sweep_table(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:

@@ -39,6 +39,7 @@ def print_mapping(mapping: dict[Any, Any]) -> None:
 
 
 def print_fit(fit: Fit) -> None:
+    fit = fit.with_class_names()
     result = fit.result
     ending = "" if result.converged else " (not converged)"
     replicates = len(result.replicate_inertia)

@@ -28,15 +28,14 @@ from xclust._shards import Shards
 from xclust._types import ArrayT, Data, Device, Init, Metric, Native, ProcessGroup, Replicates, Seed
 
 
-class FitKeywords(TypedDict, total=False):
-    """The keywords that `kmeans` and `sweep_k` share."""
+class UnseededKeywords(TypedDict, total=False):
+    """The keywords that `kmeans`, `sweep_k` and `compare` share."""
 
     n_init: Replicates
     metric: Metric
     max_iter: int
     tol: float
     sample_weight: Data | None
-    random_state: Seed | None
     train_size: int | None
     pinned: Data | None
     size_min: int | None
@@ -45,6 +44,12 @@ class FitKeywords(TypedDict, total=False):
     callback: Callable[[KMeansState], object] | None
     progress: bool
     device: Device | None
+
+
+class FitKeywords(UnseededKeywords, total=False):
+    """The keywords that `kmeans` and `sweep_k` share."""
+
+    random_state: Seed | None
 
 
 class KMeansKeywords(FitKeywords, total=False):

@@ -106,6 +106,10 @@ class KMeansResult(Generic[ArrayT]):
         names = (self._extras or {}).get("other_names")
         return Columns(tuple(names), are_text=False) if names else None
 
+    @property
+    def _labelling(self) -> Labelling:
+        return Labelling(self.labels, (self._extras or {}).get("unweighted_inertia", self.inertia))
+
     def _rows(self, x: Any) -> Array:
         """The caller's `x` as a matrix in the columns and units of the centres."""
         rows = check_matrix(by_name(x, self._columns, "x", "the fit"))
@@ -214,9 +218,8 @@ class KMeansResult(Generic[ArrayT]):
         array([[ 1,  2],
                [ 3, -1]])
         """
-        fitted = Labelling(self.labels, (self._extras or {}).get("unweighted_inertia", self.inertia))
-        found = exemplars(Codebook(self.centers, self.metric), self._rows(x), check_count(n, "n"), fitted)
-        return restored(found, x)
+        codebook = Codebook(self.centers, self.metric)
+        return restored(exemplars(codebook, self._rows(x), check_count(n, "n"), self._labelling), x)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to one file, atomically and without pickle. It loads on any backend."""

@@ -8,6 +8,7 @@ except ImportError:
     raise ImportError("xclust.plot needs matplotlib: pip install 'xclust[plot]'") from None
 
 from xclust._backends.dynamo import keep_eager as _keep_eager
+from xclust.plot._comparison import comparison
 from xclust.plot._fits import centers, replicates, sweep
 from xclust.plot._points import animation, clusters, iterations
 from xclust.plot._scores import confusion, silhouettes
@@ -16,6 +17,7 @@ __all__ = [
     "animation",
     "centers",
     "clusters",
+    "comparison",
     "confusion",
     "iterations",
     "replicates",

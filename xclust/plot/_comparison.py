@@ -40,7 +40,9 @@ def comparison(
     ['accuracy', 'nmi', 'ari']
     """
     is_list = isinstance(rows, Sequence) and len(rows) > 0
-    if not is_list or not all(isinstance(row, dict) and row.keys() >= Comparison.__required_keys__ for row in rows):
+    if not is_list or not all(
+        isinstance(row, dict) and row.keys() >= Comparison.__required_keys__ for row in rows
+    ):
         raise TypeError("rows must be the list of dicts that xclust.compare returns")
     known = list(dict.fromkeys(row["score"] for row in rows))
     usual = _USUAL if len(known) > 6 and set(_USUAL) <= set(known) else known

@@ -12,7 +12,7 @@ from xclust._cli.jobs.shared import Notes, all_pairs_are_quick, quick_scores
 from xclust._cli.readers import read_label_files, split_name
 from xclust._cli.readers.base import Features, InputError, Origin, Reading
 from xclust._cli.readers.cells import check_spellings
-from xclust._cli.summary import to_json
+from xclust._cli.summary import class_names, named, to_json
 from xclust._inputs.checks import check_finite
 from xclust.metrics._candidates import check_scoring, score_candidates
 from xclust.metrics._indices.partition import check_metric
@@ -29,11 +29,12 @@ def score(
     as_json: bool,
 ) -> None:
     """`names` are those of the true labels, if there are any, and of the clusters."""
-    x = None
+    x = classes = None
     if data is not None:
         read = Request([data], reading, features, names).read()
         labels, rows = read.labels, replace(read.features, mapped=False)
         x = prepare.suited(rows, metric or "euclidean", False, reading.notes).x
+        classes = class_names(rows, labels[0]) if len(labels) > 1 else None
     elif features is not None or metric is not None or reading.drop or reading.skip_footer:
         raise InputError(
             "--features, --drop, --skip-footer and --metric are about the rows of --data; pass that too"
@@ -56,7 +57,7 @@ def score(
         print(to_json({"mapping": mapping, "scores": scores}))
         return
     if mapping:
-        terminal.print_mapping(mapping)
+        terminal.print_mapping(named(mapping, classes))
         print()
     terminal.print_scores(scores, len(labels[0]))
 

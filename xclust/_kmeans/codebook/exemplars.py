@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple
 
-from xclust._backends import Array, as_array, move_like, pick, to_host
+import numpy as np
+
+from xclust._backends import Array, as_array, move_like, namespace, pick, to_host
 from xclust._data.delivery import deliver
 from xclust._inputs.checks import check_room
 from xclust._kernels.state import Assignment
@@ -23,16 +25,27 @@ def exemplars(codebook: Codebook, x: Array, n: int, fitted: Labelling) -> Array:
     k = codebook.shape_for(x)[0]
     check_room(16 * k * n, x, f"n={n}", f"the exemplars of {k} clusters", "ask for fewer")
     with codebook.open(x) as (assigner, centers):
-        xp, device = assigner.rows.xp, centers.device
+        return deliver(least_in_each(*_labels_and_costs(assigner.nearest(centers), fitted), k, n), x)
+
+
+def memberships(codebook: Codebook, x: Array, fitted: Labelling) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's label and cost on the host, as `exemplars` takes them."""
+    with codebook.open(x) as (assigner, centers):
         labels, costs = _labels_and_costs(assigner.nearest(centers), fitted)
-        by_cost = xp.argsort(costs, stable=True)
-        order = pick(by_cost, xp.argsort(pick(labels, by_cost), stable=True))
-        edges = xp.searchsorted(pick(labels, order), xp.arange(k + 1, device=device))
-        slots = edges[:-1, None] + xp.arange(min(n, x.shape[0]), device=device)
-        rows = xp.reshape(pick(order, xp.reshape(xp.clip(slots, max=x.shape[0] - 1), (-1,))), slots.shape)
-        found = xp.full((k, n), -1, dtype=rows.dtype, device=device)
-        found[:, : slots.shape[1]] = xp.where(slots < edges[1:, None], rows, -1)
-        return deliver(found, x)
+        return to_host(labels), to_host(costs)
+
+
+def least_in_each(labels: Array, values: Array, k: int, n: int) -> Array:
+    """The (k, n) indices of the least `values` under each label, least first, padded with -1."""
+    xp, device, count = namespace(labels), labels.device, labels.shape[0]
+    by_value = xp.argsort(values, stable=True)
+    order = pick(by_value, xp.argsort(pick(labels, by_value), stable=True))
+    edges = xp.searchsorted(pick(labels, order), xp.arange(k + 1, device=device))
+    slots = edges[:-1, None] + xp.arange(min(n, count), device=device)
+    rows = xp.reshape(pick(order, xp.reshape(xp.clip(slots, max=count - 1), (-1,))), slots.shape)
+    found = xp.full((k, n), -1, dtype=rows.dtype, device=device)
+    found[:, : slots.shape[1]] = xp.where(slots < edges[1:, None], rows, -1)
+    return found
 
 
 def _labels_and_costs(nearest: Run, fitted: Labelling) -> tuple[Array, Array]:

@@ -47,7 +47,7 @@ def plus_plus_starts(
     radii = move_like(survey.radii if anchors is None else assigner.nearest(anchors).costs_of(), like)
     seed = _seed if anchors is None else _seed_around
     free = rows.counted_rows if rows.pins is None else sum(rows.shards.gather(int(xp.count_nonzero(weights))))
-    if free <= 2 * size:
+    if seeds_from_all_rows(free, k):
         return seed(survey, radii, weights, uniforms)
     sampled = first_sample(rows.shards, weights, radii, size, shared)
     starts = seed(survey, radii, sampled, uniforms)
@@ -73,6 +73,11 @@ def trials_for(k: int) -> int:
 
 def sample_size(k: int) -> int:
     return max(LEAST_SAMPLE, min(_SAMPLE_PER_CENTER * k, max(1 << 16, 8 * k)))
+
+
+def seeds_from_all_rows(n: int, k: int) -> bool:
+    """Whether there are too few rows for a sample to pay, so that replicates share no random draw."""
+    return n <= 2 * sample_size(k)
 
 
 def first_sample(
