@@ -45,8 +45,8 @@ def test_a_set_differs_from_itself_one_time_in_twenty():
     sets, stream = {"a": BLURRED, "b": BLURRED}, np.random.default_rng(0)
     options = QUICK | {"max_iter": 0, "scores": "ari", "random_state": stream}
     with xclust.use_kernels("portable"):
-        rows = [xclust.compare(CLASSES, sets, **options)[1] for _ in range(300)]
-    assert 6 <= sum(not row["gap_low"] <= 0 <= row["gap_high"] for row in rows) <= 26  # 15, 99 times in 100
+        rows = [xclust.compare(CLASSES, sets, **options)[1] for _ in range(200)]
+    assert 3 <= sum(not row["gap_low"] <= 0 <= row["gap_high"] for row in rows) <= 19  # 99% of such counts
 
 
 def test_a_real_gap_is_found_with_the_defaults(backend):

@@ -1,4 +1,5 @@
 import base64
+import json
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -47,24 +48,45 @@ def test_the_page_has_the_scores_the_plots_and_the_exemplars(command, iris, iris
 
 
 def test_text_stays_text(command):
-    labels = ["<script>x()</script>", "$\\oops$ 字\x1b"]
-    note = [f"<a href='x'>{row}</a>" for row in range(6)]
+    labels = ["<script>x()</script>", "=1+$\\oops$ 字\x1b[2J"]
+    note = [f"<a href='x'>{row}</a>" + "</td><b>\x1b[31m\u202e=A1" * (row > 2) for row in range(6)]
     frame = pd.DataFrame({"<b>v": [0, 1, 2, 7, 8, 9], "y": np.repeat(labels, 3), "note": note})
     frame.to_csv("a&amp;.csv", index=False)
     outcome = command.ok(
         "fit", "a&amp;.csv", "-k", 2, "--labels", "y", "--report", "a.html", "--text", "note"
     )
-    page, shown = Page("a.html"), [labels[0], "$\\oops$ 字\\x1b"]
+    page, shown = Page("a.html"), [labels[0], "=1+$\\oops$ 字\\x1b[2J"]
+    assert all(label in outcome.out for label in shown)
+    assert not {"\x1b", "\u202e"} & set(outcome.out + outcome.err + page.text)
+    assert "4</a></td><b>\\x1b[31m\\u202e=A1" in page.text
     assert "warning" not in outcome.err
     assert not page.tags & {"script", "a", "b"}
     assert all(text in page.text for text in [*shown, "<b>v", note[1], "a&amp;.csv"])
     assert set(shown) <= set(page.pictures[1])
 
 
+def test_the_table_says_what_each_cluster_is_about(command):
+    v, kinds = [0, 1, 2, 3, 4.5, 6, 20, 21, 23], list("xxxxxyxxy")
+    notes = [f"my {'card' if value < 9 else 'loan'} n{row}" for row, value in enumerate(v)]
+    pd.DataFrame({"v": v, "kind": kinds, "note": notes}).to_csv("a.csv", index=False)
+    np.save("start.npy", [[0.0], [20.0]])
+    fit = "fit a.csv -k 2 --labels kind --init start.npy --report a.html --overwrite"
+    command.ok(*fit.split(), "--text", "note")
+    rows = "#3 my card n3 #2 my card n2 #1 my card n1 borderline #5 my card n5 borderline #4 my card n4"
+    # The second cluster is matched to y, but most of it is x.
+    assert f"0 6 x 83% 2.75 card {rows} 1 loan 1 3 x 67% 21.33 loan" in " ".join(Page("a.html").text.split())
+    command.ok(*fit.split())
+    assert "0 6 x 83% 2.75 #3 x #2 x #1 x borderline #5 y" in " ".join(Page("a.html").text.split())
+    assert "loan" not in Page("a.html").text
+
+
 def test_images_and_class_names(command):
     images = np.random.default_rng(0).random((20, 4, 5)) + 5 * (np.arange(20) % 2)[:, None, None]
     np.savez("a.npz", images=images, y=np.arange(20) % 2, class_names=["dark", "light"])
-    command.ok("fit", "a.npz", "-k", 2, "--labels", "y", "--report", "a.html")
+    shown = command.ok("fit", "a.npz", "-k", 2, "--labels", "y", "--report", "a.html", "--out", ".").out
+    assert "light" in shown
+    assert "light" in command.ok("score", "a.npz:y", "labels.csv", "--data", "a.npz").out
+    assert sorted(json.loads(Path("scores.json").read_text())["mapping"].values()) == [0, 1]
     assert "drawn as an image" in Page("a.html").text
     assert "light 100%" in Page("a.html").text
 

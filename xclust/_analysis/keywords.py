@@ -3,6 +3,7 @@
 A word that all clusters use alike scores nothing, so no language needs a list of stop words.
 """
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -12,7 +13,6 @@ import numpy as np
 
 _JOINERS = "'_\u200c\u200d-"  # count only inside a word, as in "don't", "top-up" and much of Persian
 _WORD = re.compile(f"[^ {_JOINERS}]+(?:[{_JOINERS}][^ {_JOINERS}]+)*")
-_LEAST_LIFT = 2  # a keyword is at least this many times as common in its cluster as outside
 _LEAST_OF_BEST = 0.05  # words that score less, beside the cluster's best, would only fill up its list
 
 
@@ -74,7 +74,10 @@ def _best(counts: Counter[str], totals: Counter[str], size: int, others: int) ->
         + _likelihood(outside, others)
         - _likelihood(inside + outside, size + others)
     )
-    ratio[inside * others < _LEAST_LIFT * outside * size] = 0
+    # A keyword is at least twice as common inside as outside. Among many clusters the bar is higher, since
+    # some of them use even "the" twice as often as the rest.
+    lift = max(2, math.log(others / size))
+    ratio[inside * others < lift * outside * size] = 0
     order = np.argsort(-ratio, kind="stable")
     return [words[place] for place in order[ratio[order] > _LEAST_OF_BEST * ratio.max()]]
 

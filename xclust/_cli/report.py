@@ -149,7 +149,9 @@ def _clusters(fit: Fit) -> str:
     caption = (
         "A cluster's neighbour has the nearest centre. Its typical rows are nearest its own centre, and "
     )
-    caption += "its borderline rows came closest to joining another. #0 is the first row of data."
+    caption += "its borderline rows came closest to joining another."
+    caption += " Its keywords, in bold, are the words most particular to it." * (texts is not None)
+    caption += " #0 is the first row of data."
     if fit.truth is not None:
         columns += [
             ("Majority class", "l", [_class_of(own) for own in clusters]),
@@ -159,8 +161,6 @@ def _clusters(fit: Fit) -> str:
         caption += " The features' columns give the centre, in the file's units."
         for name, values in zip(names, fit.centers.T, strict=True):
             columns.append((_text(name), "r", [f"{value:.4g}" for value in values]))
-    if texts is not None:
-        caption += " Its keywords are the words most particular to it."
     columns += [
         (
             "Typical rows" if texts is None else "Keywords and rows",
@@ -174,8 +174,7 @@ def _clusters(fit: Fit) -> str:
 
 
 def _class_of(cluster: Description) -> str:
-    # A long name_like_this may break after an underscore.
-    return _text(cluster["majority"], 140).replace("_", "_<wbr>") if cluster["size"] else "<i>none</i>"
+    return _text(cluster["majority"], 140) if cluster["size"] else "<i>none</i>"
 
 
 def _keywords(cluster: Description, most: int | None = None) -> str:
@@ -188,7 +187,7 @@ def _contents(cluster: Description, line: Callable[[int], str]) -> str:
     borderline = [row for row in cluster["borderline"][:_BORDERLINE] if row not in typical]
     parts = [("keywords", words)] if (words := _keywords(cluster)) else []
     parts += [("typical", line(row)) for row in typical]
-    parts += [("borderline", f"{line(row)} <i>(borderline)</i>") for row in borderline]
+    parts += [("borderline", f"<i>borderline</i> {line(row)}") for row in borderline]
     return "".join(f'<div class="{kind}" dir="auto">{content}</div>' for kind, content in parts)
 
 
@@ -197,7 +196,7 @@ def _neighbour(cluster: Description, clusters: list[Description]) -> str:
     if (number := cluster["neighbour"]) is None:
         return "<i>none</i>"
     other = clusters[number]
-    hint = _keywords(other, 2) or (_class_of(other) if "majority" in other else "")
+    hint = _keywords(other, 3) or (_class_of(other) if "majority" in other else "")
     return f'{number} <span class="hint">{hint}</span>'
 
 
