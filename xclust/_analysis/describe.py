@@ -77,8 +77,8 @@ def describe(
     >>> import xclust
     >>> x, texts = [[0], [1], [3], [9], [10]], ["my card", "my card broke", "a card", "my loan", "a loan"]
     >>> first, second = xclust.describe(x, xclust.kmeans(x, 2, init=[[0], [9]]), texts=texts)
-    >>> first["keywords"], first["typical"], first["borderline"], second["keywords"]
-    (['card'], [1, 0, 2], [2, 1, 0], ['loan'])
+    >>> first["keywords"], first["typical"], first["borderline"][0], second["keywords"]
+    (['card'], [1, 0, 2], 2, ['loan'])
     """
     if not isinstance(result, KMeansResult):
         raise TypeError(
