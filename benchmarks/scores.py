@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -96,6 +97,27 @@ def accuracy_row(title: str, true: np.ndarray, pred: np.ndarray) -> Row:
     return checked(row, answers, answers["scikit-learn"])
 
 
+def samples_row(library: str) -> Row:
+    """On the portable path, which is the one that a first call takes."""
+    host = [labels.reshape(256, 64, 64) for labels in labellings(256 * 64 * 64, 10)]
+    true, pred = map(import_module(library).asarray, host)
+
+    def loop(score: Callable[..., float], *masks: Any) -> Callable[[], list[float]]:
+        return lambda: [score(a.ravel(), b.ravel()) for a, b in zip(*masks, strict=True)]
+
+    peers: dict[str, Callable[[], Any] | None] = {
+        "scikit-learn": loop(sk.adjusted_rand_score, *host),
+        "single calls": loop(metrics.adjusted_rand_score, true, pred),
+    }
+    with xclust.use_kernels("portable"):
+        row, answers = race(
+            f"ARI of each of 256 masks of 64×64, 10 classes, on {library}",
+            lambda: xclust.evaluate_batch(true, pred, scores="ari")["ari"].tolist(),
+            peers,
+        )
+    return checked(row, answers, np.array(answers["scikit-learn"]))
+
+
 def silhouette_row() -> Row:
     x, labels = mixture(20_000, 128, 100)
     row, answers = race(
@@ -146,6 +168,8 @@ def _cpu_jobs() -> Iterator[Callable[[], Row]]:
     yield lambda: accuracy_row(f"Accuracy, {size}, unrelated labels", *labellings(10**7, 1000, 0))
     title = "AMI, 1,000,000 labels, 1,000 classes"
     yield lambda: label_row(title, "adjusted_mutual_info_score", *labellings(10**6, 1000), torchmetrics=False)
+    for library in filter(find_spec, ["numpy", "torch"]):
+        yield partial(samples_row, library)
     yield silhouette_row
     if find_spec("torchmetrics"):
         import torch

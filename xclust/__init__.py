@@ -17,6 +17,7 @@ from xclust._kmeans.fit import kmeans
 from xclust._kmeans.lloyd.snapshot import KMeansState
 from xclust._kmeans.result import KMeansResult
 from xclust._version import __version__ as __version__
+from xclust.metrics._batch import evaluate_batch
 from xclust.metrics._evaluate import evaluate
 from xclust.metrics._external.contingency import Contingency, contingency, match_labels
 from xclust.metrics._external.matching import Matching
@@ -34,6 +35,7 @@ __all__ = [
     "contingency",
     "describe",
     "evaluate",
+    "evaluate_batch",
     "kmeans",
     "kmeans_batch",
     "match_labels",

@@ -87,6 +87,11 @@ def contingency_state(state: State) -> State:
     }
 
 
+def scores_state(state: State) -> State:
+    """The state of a `ClusteringScores` of any release, as this one pickles it."""
+    return {"per_sample": False, "background": None} | state
+
+
 def probe_state(state: State) -> State:
     """The state of a `KMeansProbe` of any release, as this one pickles it."""
     return {"ignore_index": None, "_columns": None} | state

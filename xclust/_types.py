@@ -23,7 +23,7 @@ KernelMode: TypeAlias = Literal["auto", "portable", "fused"]
 AverageMethod: TypeAlias = Literal["arithmetic", "geometric", "min", "max"]
 ExternalScore: TypeAlias = Literal[
     "accuracy", "purity", "nmi", "ami", "mi", "homogeneity", "completeness", "v_measure",
-    "rand", "ari", "fmi", "jaccard", "miou",
+    "rand", "ari", "fmi", "jaccard", "miou", "mbo",
 ]  # fmt: skip
 InternalScore: TypeAlias = Literal[
     "davies_bouldin", "calinski_harabasz", "silhouette", "dunn", "davies_bouldin_pairwise"
@@ -104,7 +104,7 @@ Native: TypeAlias = _Tensor[ArrayT] | _JaxArray[ArrayT] | Sequence[_Tensor[Array
 Init: TypeAlias = InitName | Data
 Label: TypeAlias = int | float | str | bytes | date | timedelta | _Shaped  # the last is an array's scalar
 LabelSet: TypeAlias = Collection[Label] | Data
-IgnoreIndex: TypeAlias = Label
-IgnoredClass: TypeAlias = int | _Shaped  # the metrics of `xclust.torch` take only numbers
+IgnoreIndex: TypeAlias = Label | LabelSet
+IgnoredClass: TypeAlias = int | Collection[int] | _Shaped  # the metrics of `xclust.torch` take only numbers
 Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | np.random.RandomState | _TorchGenerator
 Device: TypeAlias = str | _TorchDevice | _NumberedDevice

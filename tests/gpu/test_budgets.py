@@ -171,6 +171,17 @@ def test_the_scores(backend, counted):
     assert counted(lambda: xclust.evaluate(true, pred, x=x)).total("wait") <= 8
 
 
+def test_the_scores_of_a_batch(backend, counted):
+    def log(count):
+        true, pred = np.random.default_rng(0).integers(5, size=(2, count, 16, 16))
+        true, pred = backend.asarray(true, "uint8"), backend.asarray(pred)
+        return counted(lambda: xclust.evaluate_batch(true, pred, ignore_index=[3, 4], background=0))
+
+    few, many = log(2), log(64)
+    assert few.total("wait") == many.total("wait") == 2
+    assert few.total("launch") == many.total("launch")
+
+
 def test_a_metrics_update(backend, counted):
     pytest.importorskip("torchmetrics")
     if backend.library != "torch":

@@ -54,8 +54,32 @@ def external(true, pred):
         "rand": metrics.rand_score(true, pred),
         "ari": metrics.adjusted_rand_score(true, pred),
         "fmi": metrics.fowlkes_mallows_score(true, pred),
-        "jaccard": both / (both + only_true + only_pred),
+        "jaccard": both / (both + only_true + only_pred) if only_true or only_pred else 1.0,
     }
+
+
+def masks():
+    """Two usual samples, one of only classes 0, 4 and 5, then a perfect, flat, merged and tiny one."""
+    true, pred = (labels.reshape(7, 6, 8) for labels in labellings(0, 7 * 48, 6, 5))
+    true[2], pred[3], true[4], pred[4], pred[5] = np.resize([0, 4, 5], (6, 8)), 5 - true[3], 2, 1, 3
+    true[6] = np.where(np.arange(48).reshape(6, 8) == 20, 3, 0)
+    return true, pred
+
+
+def of_sample(true, pred, ignore_index=(), background=None):
+    """Every external score, with overlaps taken from the masks themselves. None without a row to score."""
+    exists = ~np.isin(true, ignore_index)
+    true, pred = true[exists], pred[exists]
+    if not (scored := true != background).any():
+        return None
+    classes, clusters = true == np.unique(true[scored])[:, None], pred == np.unique(pred)[:, None]
+    shared = (classes[:, None] & clusters).sum(axis=2)
+    iou = shared / (classes[:, None] | clusters).sum(axis=2)
+    rows, size = np.arange(len(iou)), max(iou.shape)
+    shared, iou = (np.pad(each, [(0, 0), (0, size - each.shape[1])]) for each in (shared, iou))
+    matchings = np.array(list(itertools.permutations(range(size), len(rows))))
+    _, total = max(zip(shared[rows, matchings].sum(axis=1), iou[rows, matchings].sum(axis=1), strict=True))
+    return external(true[scored], pred[scored]) | {"miou": total / len(rows), "mbo": iou.max(axis=1).mean()}
 
 
 def distances(x, metric):

@@ -21,6 +21,7 @@ def on_torch(x: Tensor, codes: torch.nn.Parameter, group: torch.distributed.Proc
     assert_type(xclust.sweep_k(x, [2]).results[2].sizes, Tensor)
     assert_type(xclust.KMeans(2).fit_predict(x), Tensor)
     assert_type(xclust.contingency([0], x).counts, Tensor)
+    assert_type(xclust.evaluate_batch(x, x, scores="mbo", ignore_index=[1, 2], background=0)["mbo"], Tensor)
     assert_type(xclust.metrics.contingency_matrix(x, [0], dtype=torch.int32), Tensor)
     assert_type(xclust.metrics.silhouette_samples(x, [0, 1]), Tensor)
     xclust.torch.ClusteringScores("nmi", ignore_index=255, sync_on_compute=False).update(x, x)

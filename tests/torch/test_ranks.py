@@ -54,6 +54,15 @@ def one_rank_with_rows(rank):
     return float(metric.compute())
 
 
+def per_sample(rank):
+    metric = xclust.torch.ClusteringScores(["ari", "mbo"], [4, 5], per_sample=True, background=0)
+    true, pred = (labels[[slice(0), slice(1), slice(1, None)][rank]] for labels in definitions.masks())
+    if rank:
+        metric.update(pred, true)
+    metric.compute()
+    return floats(metric.compute())
+
+
 def probe_of_two_widths(rank):
     probe = xclust.torch.KMeansProbe(2)
     probe.update(torch.ones(4, 2 + rank // 2), torch.arange(4))
@@ -71,6 +80,8 @@ JOBS = {
     "scores": lambda rank: sharded(rank, scores=["nmi", "ari"][rank // 2]),
     "pairs": lambda rank: sharded(rank, scores=["nmi", "dunn"]),
     "streamed": streamed,
+    "per sample": per_sample,
+    "background": lambda rank: sharded(rank, scores="mbo", ignore_index={5, 6}, background=0),
     "one rank with rows": one_rank_with_rows,
     "probe": lambda rank: floats(fed(xclust.torch.KMeansProbe(5, random_state=0), rank, X).compute()),
     "unseeded probe": lambda rank: floats(fed(xclust.torch.KMeansProbe(30, n_init=1), rank, X).compute()),
@@ -151,6 +162,14 @@ def test_streamed_scores_give_what_one_process_does(results):
     mapping = xclust.match_labels(CLASSES, CLUSTERS, ignore_index=6).mapping
     assert results["streamed"] == (table.scores(), mapping, table.counts.tolist())
     assert results["one rank with rows"] == pytest.approx(0.4554455446)
+
+
+def test_samples_and_backgrounds_across_ranks(results):
+    found = [definitions.of_sample(*pair, [4, 5], 0) for pair in zip(*definitions.masks(), strict=True)]
+    means = {key: np.mean([scores[key] for scores in found if scores]) for key in ("ari", "mbo")}
+    assert results["per sample"] == pytest.approx(means, rel=1e-12)
+    whole = definitions.of_sample(CLASSES, CLUSTERS, [5, 6], 0)
+    assert results["background"] == pytest.approx({"mbo": whole["mbo"]})
 
 
 def test_the_probe_gives_what_one_process_does(results):

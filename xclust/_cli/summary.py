@@ -34,6 +34,7 @@ SCORES = {
     "fmi": Score("Fowlkes-Mallows", "1", "The geometric mean of precision and recall over pairs of rows."),
     "jaccard": Score("Pair Jaccard", "1", "Of the pairs that either puts together, the share that both do."),
     "miou": Score("Matched IoU", "1", "A class's overlap with its matched cluster, averaged over classes."),
+    "mbo": Score("Best overlap", "1", "A class's best overlap with any cluster, averaged over classes."),
     "silhouette": Score("Silhouette", "1", "How much nearer rows are to their own cluster than to the next."),
     "davies_bouldin": Score(
         "Davies-Bouldin", "0", "Each cluster's spread against its distance to the one most like it."

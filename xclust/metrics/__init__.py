@@ -9,7 +9,12 @@ from xclust.metrics._external.information_scores import (
     normalized_mutual_info_score,
     v_measure_score,
 )
-from xclust.metrics._external.matching import cluster_accuracy_score, matched_iou_score, purity_score
+from xclust.metrics._external.matching import (
+    best_overlap_score,
+    cluster_accuracy_score,
+    matched_iou_score,
+    purity_score,
+)
 from xclust.metrics._external.pair_counts import (
     adjusted_rand_score,
     fowlkes_mallows_score,
@@ -29,6 +34,7 @@ from xclust.metrics._tables.matrices import contingency_matrix
 __all__ = [
     "adjusted_mutual_info_score",
     "adjusted_rand_score",
+    "best_overlap_score",
     "calinski_harabasz_score",
     "cluster_accuracy_score",
     "completeness_score",

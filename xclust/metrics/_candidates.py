@@ -7,7 +7,7 @@ from xclust._backends import Array, guest
 from xclust._data.directions import directions_of
 from xclust._kernels.pairs import reduce_shared_pairs
 from xclust.metrics._evaluate import choose_keys, internal_scores, sampled_keys
-from xclust.metrics._external.contingency import EXTERNAL, external_scores
+from xclust.metrics._external.contingency import NAMEABLE_EXTERNAL, external_scores
 from xclust.metrics._indices.internal import Indices
 from xclust.metrics._indices.partition import Partition, check_one_per_row, partitions_of
 from xclust.metrics._indices.sample import Sampling
@@ -45,11 +45,11 @@ def score_candidates(
 ) -> list[dict[str, float]]:
     """Score each labelling of the finite rows `x` by the `keys` defined for it. `metric` is the fit's."""
     found: list[dict[str, float]] = [{} for _ in candidates]
-    if external := [key for key in keys if key in EXTERNAL]:
+    if external := [key for key in keys if key in NAMEABLE_EXTERNAL]:
         found = [
             external_scores(tabulate(labels_true, labels, ignore_index), external) for labels in candidates
         ]
-    internal = [key for key in keys if key not in EXTERNAL]
+    internal = [key for key in keys if key not in NAMEABLE_EXTERNAL]
     sampled = sampled_keys(keys, sampling)
     sampling = sampling.fixed() if metric == "cosine" else sampling  # its indices are in two groups
     with guest(x):

@@ -8,7 +8,13 @@ import numpy as np
 from xclust._inputs.columns import check_same_columns, columns_of
 from xclust._shards import Shards
 from xclust._types import Data, IgnoreIndex, ProcessGroup, ScoreMetric, Scores, Seed
-from xclust.metrics._external.contingency import EXTERNAL, check_keys, external_scores
+from xclust.metrics._external.contingency import (
+    EXTERNAL,
+    NAMEABLE_EXTERNAL,
+    are_named,
+    check_keys,
+    external_scores,
+)
 from xclust.metrics._indices.internal import INTERNAL, Indices
 from xclust.metrics._indices.partition import check_metric, read_partition
 from xclust.metrics._indices.sample import Sampling
@@ -26,6 +32,7 @@ def evaluate(
     scores: Scores | None = None,
     metric: ScoreMetric = "euclidean",
     ignore_index: IgnoreIndex | None = None,
+    background: IgnoreIndex | None = None,
     sample_size: int | None = None,
     random_state: Seed | None = None,
     process_group: ProcessGroup | None = None,
@@ -42,13 +49,16 @@ def evaluate(
         The rows, for the internal indices.
     scores : list of str, str or "all", optional
         External: "accuracy", "purity", "nmi", "ami", "mi", "homogeneity", "completeness", "v_measure",
-        "rand", "ari", "fmi", "jaccard", "miou". Internal: "davies_bouldin", "calinski_harabasz", and three
-        that share one pass over all pairs of rows: "silhouette", "dunn", "davies_bouldin_pairwise". The
-        default is all but those three. An undefined score raises if it was named, and is else left out.
+        "rand", "ari", "fmi", "jaccard", "miou" and, only when named, "mbo". Internal: "davies_bouldin",
+        "calinski_harabasz", and three that share one pass over all pairs of rows: "silhouette", "dunn",
+        "davies_bouldin_pairwise". The default leaves out those three. An undefined score raises if it was
+        named, and is else left out.
     metric : {"euclidean", "l2", "sqeuclidean", "cosine", "cityblock", "l1", "manhattan", "precomputed"}
         The distance for "silhouette" and "dunn". The indices built on centroids are always Euclidean.
-    ignore_index : label, optional
-        External scores drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        External scores drop the rows that have such a true label. The internal indices keep them.
+    background : label or labels, optional
+        Such a class is not scored, but its rows stay in a cluster's union for "mbo" and "miou".
     sample_size : int, optional
         The three scores over all pairs are of this many random rows alone: those that `silhouette_score`
         draws. The other scores are still of every row.
@@ -71,17 +81,20 @@ def evaluate(
     """
     shards = Shards(process_group)
     sharded = process_group is not None
-    named = _are_named(scores)
+    named = are_named(scores)
     table = partition = None
     with shards.together():
         metric, ignore_index = check_metric(metric), check_ignore_index(ignore_index)
+        background = check_ignore_index(background, "background")
+        if background is not None and labels_true is None:
+            raise ValueError("background names a label of labels_true, which is None; pass both, or neither")
         sampling = Sampling.of(sample_size, random_state)
         keys = choose_keys(scores, has_classes=labels_true is not None, has_rows=x is not None)
         if sharded:
             _refuse_unsharded(keys, metric)
         if any(key in INTERNAL for key in keys):
             partition = read_partition(x, labels_pred, metric, names=("x", "labels_pred"), shard=sharded)
-        if any(key in EXTERNAL for key in keys):
+        if any(key in NAMEABLE_EXTERNAL for key in keys):
             table = tabulate(labels_true, labels_pred, ignore_index)
     width = partition and partition.x.shape[1]
     shards.require_same(
@@ -89,6 +102,7 @@ def evaluate(
             "scores": keys,
             "whether scores are named": named,
             "ignore_index": ignore_index,
+            "background": background,
             "the width of x": width,
         }
     )
@@ -98,7 +112,7 @@ def evaluate(
     if table is not None:
         if sharded:
             table = reduce(Table.plus, shards.gather(table.moved_like(np.empty(0))))
-        found |= external_scores(table, [key for key in keys if key in EXTERNAL])
+        found |= external_scores(table.foreground(background), [key for key in keys if key not in INTERNAL])
     if partition is not None:
         sampled = sampled_keys(keys, sampling)
         whole = [key for key in keys if key not in sampled]
@@ -110,10 +124,6 @@ def evaluate(
     return {key: found[key] for key in keys if key in found}
 
 
-def _are_named(scores: Any) -> bool:
-    return scores is not None and not (isinstance(scores, str) and scores == "all")
-
-
 def choose_keys(scores: Any, *, has_classes: bool, has_rows: bool) -> list[str]:
     """The keys that `scores` stands for, given what there is to score by."""
     if not has_classes and not has_rows:
@@ -121,10 +131,10 @@ def choose_keys(scores: Any, *, has_classes: bool, has_rows: bool) -> list[str]:
     possible = [*(EXTERNAL if has_classes else ()), *(INTERNAL if has_rows else ())]
     if scores is None:
         return [key for key in possible if key in EXTERNAL or key in _FROM_CENTROIDS]
-    keys = check_keys(scores, [*EXTERNAL, *INTERNAL]) if _are_named(scores) else possible
+    keys = check_keys(scores, [*NAMEABLE_EXTERNAL, *INTERNAL]) if are_named(scores) else possible
     for key in keys:
-        if key not in possible:
-            needed = "labels_true" if key in EXTERNAL else "x"
+        needed, is_given = ("x", has_rows) if key in INTERNAL else ("labels_true", has_classes)
+        if not is_given:
             raise ValueError(f"scores has {key!r}, which needs {needed}; pass it, or leave that score out")
     return keys
 

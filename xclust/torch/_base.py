@@ -13,7 +13,7 @@ from xclust._backends import move_like, widest_float
 from xclust._backends.dynamo import keep_eager
 from xclust._shards import Shards
 from xclust._types import ProcessGroup
-from xclust.metrics._tables.labels import check_ignore_index, label_array, read_labels
+from xclust.metrics._tables.labels import check_ignore_index, label_array, listed, read_labels
 
 
 class MetricKeywords(TypedDict, total=False):
@@ -73,12 +73,20 @@ def _gather(tensor: Tensor, group: Any = None) -> list[Tensor]:
     return [part.to(tensor.device) for part in gather_all_tensors(tensor.to(way), group)]
 
 
-def check_ignored_class(ignore_index: Any) -> Any:
-    """`ignore_index` as a number or None."""
-    value = check_ignore_index(ignore_index)
-    if not isinstance(value, Real | None):
-        raise TypeError(f"ignore_index must be an integer or None, not {ignore_index!r}")
+def check_ignored_class(ignore_index: Any, name: str = "ignore_index") -> Any:
+    """`check_ignore_index`, for labels that are numbers."""
+    value = check_ignore_index(ignore_index, name)
+    if not all(isinstance(label, Real) for label in listed(value)):
+        raise TypeError(f"{name} must be an integer, a list of integers or None, not {ignore_index!r}")
     return value
+
+
+def is_kept(classes: Tensor, ignore_index: Any) -> Tensor:
+    """A mask of the `classes` that are not in a result of `check_ignored_class`."""
+    kept = torch.ones_like(classes, dtype=torch.bool)
+    for label in listed(ignore_index):
+        kept &= classes != label
+    return kept
 
 
 def integer_labels(value: Any, name: str) -> Tensor:

@@ -21,7 +21,7 @@ from xclust._types import Data, IgnoredClass, ProcessGroup
 from xclust.metrics._evaluate import evaluate
 from xclust.metrics._external.contingency import EXTERNAL
 from xclust.metrics._tables.labels import check_same_rows
-from xclust.torch._base import ExactMetric, check_ignored_class, integer_labels
+from xclust.torch._base import ExactMetric, check_ignored_class, integer_labels, is_kept
 
 
 class KMeansProbe(ExactMetric):
@@ -155,7 +155,7 @@ class KMeansProbe(ExactMetric):
             for state in (self.embeddings, self.targets)
         )
         if self.ignore_index is not None:  # only now, since selecting rows waits for the device
-            kept = classes != self.ignore_index
+            kept = is_kept(classes, self.ignore_index)
             rows, classes = rows[kept], classes[kept]
         if len(rows) >= self.n_clusters:
             options = self.kmeans_options.copy()

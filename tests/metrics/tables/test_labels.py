@@ -142,8 +142,8 @@ def test_bad_labels(true, error, message):
         xclust.contingency(true, [0, 1])
 
 
-def test_transposed_masks_and_many_ignored_labels_are_refused():
+def test_transposed_masks_and_nested_ignored_labels_are_refused():
     with pytest.raises(ValueError, match=r"shape \(2, 3\) but labels_pred has shape \(3, 2\)"):
         xclust.contingency(np.zeros((2, 3)), np.zeros((3, 2)))
     with pytest.raises(TypeError, match="ignore_index must be one label"):
-        xclust.contingency(TRUE, PRED, ignore_index=[0, 1])
+        xclust.contingency(TRUE, PRED, ignore_index=[[0, 1]])

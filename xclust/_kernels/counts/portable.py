@@ -1,6 +1,6 @@
 """Counting and grouping integers, defined in the Array API."""
 
-from xclust._backends import Array, backend_of, namespace, on_host, tiles
+from xclust._backends import Array, DType, backend_of, namespace, on_host, tiles
 
 
 def total_by_index(index: Array, size: int, amounts: Array | None = None) -> Array:
@@ -54,14 +54,15 @@ def distinct_index(keys: Array, size: int | None = None) -> tuple[Array, Array]:
     return distinct, xp.searchsorted(distinct, keys)
 
 
-def cell_keys(first: Array, second: Array, rows: range, columns: range) -> Array:
-    """The flat position of each pair of ids in a table of `rows` by `columns`."""
+def cell_keys(first: Array, second: Array, rows: range, columns: range, dtype: DType = None) -> Array:
+    """The flat position of each pair of ids in a table of `rows` by `columns`, by default as int64."""
     xp = namespace(first)
-    keys = xp.astype(first, xp.int64)
+    dtype = xp.int64 if dtype is None else dtype
+    keys = xp.astype(first, dtype)
     if rows.start:
         keys -= rows.start
     keys *= len(columns)
-    second = xp.astype(second, xp.int64, copy=False)
+    second = xp.astype(second, dtype, copy=False)
     keys += second - columns.start if columns.start else second
     return keys
 
@@ -72,6 +73,32 @@ def count_cells(first: Array, second: Array, rows: range, columns: range) -> Arr
     for tile in tiles(first.shape[0], 2, first):
         backend_of(table).add_at(table, cell_keys(first[tile], second[tile], rows, columns), None)
     return xp.reshape(table, (len(rows), len(columns)))
+
+
+def count_sample_cells(first: Array, second: Array, rows: range, columns: range) -> Array:
+    """`count_cells` for each line of two matrices of ids. The tables come flat, one after another."""
+    xp, (count, n), size = namespace(first), first.shape, len(rows) * len(columns)
+    tables, farthest = [], max(-rows.start, -columns.start, rows.stop, columns.stop)
+    for tile in tiles(count, 2 * n, first):
+        own = xp.zeros((tile.stop - tile.start) * size, dtype=xp.int64, device=first.device)
+        # Narrow keys stay in a CPU's cache, and take half the time.
+        largest = max(farthest, own.shape[0])
+        dtype = xp.int16 if largest < 2**15 else xp.int32 if largest < 2**31 else xp.int64
+        starts = xp.arange(0, own.shape[0], size, dtype=dtype, device=first.device)[:, None]
+        for part in tiles(n, 2, first):
+            keys = cell_keys(first[tile, part], second[tile, part], rows, columns, dtype)
+            keys += starts
+            _add_counts(own, xp.reshape(keys, (-1,)))
+        tables.append(own)
+    return xp.concat(tables)
+
+
+def _add_counts(totals: Array, keys: Array) -> None:
+    xp = namespace(keys)
+    if on_host(keys) and hasattr(xp, "bincount") and totals.shape[0] <= keys.shape[0]:  # a GPU's would wait
+        totals += xp.bincount(keys, minlength=totals.shape[0])
+    else:
+        backend_of(totals).add_at(totals, xp.astype(keys, xp.int64, copy=False), None)
 
 
 def computable_integers(labels: Array) -> Array | None:

@@ -23,24 +23,31 @@ EXTERNAL: dict[str, Callable[[Table], float]] = {
     "homogeneity": information.homogeneity,
     "completeness": information.completeness,
     "v_measure": information.v_measure,
-    "rand": pair_counts.rand,
-    "ari": pair_counts.adjusted_rand,
-    "fmi": pair_counts.fowlkes_mallows,
-    "jaccard": pair_counts.pair_jaccard,
+    **{key: pair_counts.of_table(score) for key, score in pair_counts.FROM_PAIRS.items()},
     "miou": matching.matched_iou,
 }
+NAMEABLE_EXTERNAL = EXTERNAL | {"mbo": matching.best_overlap}  # "mbo" is given only when named
 
 
 def external_scores(table: Table, keys: Iterable[str]) -> dict[str, float]:
     table.require_rows()
-    return {key: EXTERNAL[key](table) for key in keys}
+    return {key: NAMEABLE_EXTERNAL[key](table) for key in keys}
+
+
+def are_named(scores: Any) -> bool:
+    return scores is not None and not (isinstance(scores, str) and scores == "all")
+
+
+def check_external_keys(scores: Any) -> list[str]:
+    """The external keys that `scores` stands for."""
+    return check_keys(scores, NAMEABLE_EXTERNAL) if are_named(scores) else list(EXTERNAL)
 
 
 def check_keys(scores: Any, known: Iterable[str]) -> list[str]:
-    """`scores`, which is one key, several, or "all", as a list of distinct keys."""
+    """`scores`, which is one key or several, as a list of distinct keys."""
     known = list(known)
     if isinstance(scores, str):
-        scores = known if scores == "all" else [scores]
+        scores = [scores]
     if not isinstance(scores, Iterable):
         raise TypeError(f"scores must be a list of names, one name or 'all', not {scores!r}")
     keys = sorted(scores, key=str) if isinstance(scores, set | frozenset) else list(scores)
@@ -103,7 +110,7 @@ class Contingency(Generic[ArrayT]):
             return restored(namespace(sizes).asarray(matrix, copy=matrix is sizes or None), *self._homes)
 
     def scores(self) -> dict[str, float]:
-        """Every external score, under the keys of `evaluate`."""
+        """Every external score but "mbo", under the keys of `evaluate`."""
         return external_scores(self._table, EXTERNAL)
 
     def __add__(self, other: "Contingency[ArrayT]") -> "Contingency[ArrayT]":
@@ -145,8 +152,8 @@ def contingency(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster: integers, booleans, whole floats or strings.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Returns
     -------
@@ -178,8 +185,8 @@ def match_labels(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster. The numbers of classes and clusters may differ.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Returns
     -------

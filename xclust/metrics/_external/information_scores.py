@@ -28,8 +28,8 @@ def mutual_info_score(
         Each row's class and cluster.
     contingency : matrix of counts, dense or SciPy sparse, optional
         Score this table, and do not read the labels.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -59,8 +59,8 @@ def normalized_mutual_info_score(
         Each row's class and cluster.
     average_method : {"arithmetic", "geometric", "min", "max"}
         Which mean of the two entropies to divide by.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -88,8 +88,8 @@ def adjusted_mutual_info_score(
         Each row's class and cluster.
     average_method : {"arithmetic", "geometric", "min", "max"}
         Which mean of the two entropies to divide by.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -109,8 +109,8 @@ def homogeneity_score(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -130,8 +130,8 @@ def completeness_score(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -153,8 +153,8 @@ def v_measure_score(
         Each row's class and cluster.
     beta : float
         Above 1 completeness weighs more, below 1 homogeneity.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -176,8 +176,8 @@ def homogeneity_completeness_v_measure(
         Each row's class and cluster.
     beta : float
         Above 1 completeness weighs more, below 1 homogeneity.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------

@@ -10,7 +10,7 @@ import numpy as np
 from xclust._backends import Array, as_array, guest, move_like, namespace, restored, to_host
 from xclust._types import ArrayT, Data, IgnoreIndex, Label, LabelSet, Native
 from xclust.metrics._solvers.assignment import Pairs, best_pairs
-from xclust.metrics._tables.labels import names_like, read_labels
+from xclust.metrics._tables.labels import check_ignore_index, names_like, read_labels
 from xclust.metrics._tables.table import Table, tabulate
 
 
@@ -166,6 +166,15 @@ def matched_iou(table: Table) -> float:
     return math.fsum(best_pairs(table, break_ties=True, any_best=True).iou(table)) / len(table.classes)
 
 
+def best_overlap(table: Table) -> float:
+    table.require_rows()
+    with guest(table.cells.sizes):
+        cells = Pairs.of(table.cells.sparse())
+    best = np.zeros(len(table.classes))
+    np.maximum.at(best, cells.rows, cells.iou(table))
+    return math.fsum(best) / len(best)
+
+
 def purity(table: Table) -> float:
     table.require_rows()
     cells = table.cells
@@ -182,8 +191,8 @@ def cluster_accuracy_score(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -195,7 +204,11 @@ def cluster_accuracy_score(
 
 
 def matched_iou_score(
-    labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None
+    labels_true: Data,
+    labels_pred: Data,
+    *,
+    ignore_index: IgnoreIndex | None = None,
+    background: IgnoreIndex | None = None,
 ) -> float:
     """The mean over classes of intersection over union with the matched cluster, or 0 without one.
 
@@ -203,8 +216,10 @@ def matched_iou_score(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
+    background : label or labels, optional
+        Such a class is not scored, but its rows stay in each cluster's union.
 
     Examples
     --------
@@ -212,7 +227,36 @@ def matched_iou_score(
     >>> round(matched_iou_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.75
     """
-    return matched_iou(tabulate(labels_true, labels_pred, ignore_index))
+    background = check_ignore_index(background, "background")
+    return matched_iou(tabulate(labels_true, labels_pred, ignore_index).foreground(background))
+
+
+def best_overlap_score(
+    labels_true: Data,
+    labels_pred: Data,
+    *,
+    ignore_index: IgnoreIndex | None = None,
+    background: IgnoreIndex | None = None,
+) -> float:
+    """The mean over classes of the best intersection over union with any cluster, which they may share.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : arrays of one shape
+        Each row's class and cluster.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
+    background : label or labels, optional
+        Such a class is not scored, but its rows stay in each cluster's union.
+
+    Examples
+    --------
+    >>> from xclust.metrics import best_overlap_score
+    >>> round(best_overlap_score([0, 0, 1, 2], [5, 7, 7, 7], background=0), 4)
+    0.3333
+    """
+    background = check_ignore_index(background, "background")
+    return best_overlap(tabulate(labels_true, labels_pred, ignore_index).foreground(background))
 
 
 def purity_score(labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None) -> float:
@@ -222,8 +266,8 @@ def purity_score(labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIn
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------

@@ -5,12 +5,14 @@ hierarchical clusterings", 1983.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, overload
 
 import numpy as np
 
 from xclust._backends import Array, guest, move_like, restored
 from xclust._types import ArrayT, Data, IgnoreIndex, Native
+from xclust.metrics._tables.samples import CELLS, CLASSES, CLUSTERS, SampleTables
 from xclust.metrics._tables.table import Sizes, Table, table_to_score, tabulate
 
 
@@ -28,33 +30,54 @@ def _pairs_within(sizes: Sizes) -> int:
     return sum(repeat * math.comb(size, 2) for size, repeat in zip(values, repeats, strict=True))
 
 
+def _divided(both: int, true: int, pred: int, n: int) -> PairCounts:
+    """The pairs of `n` rows, from those within a cell, within a class and within a cluster."""
+    return PairCounts(both, true - both, pred - both, n * (n - 1) // 2 - true - pred + both)
+
+
 def pair_counts(table: Table) -> PairCounts:
-    both = _pairs_within(table.cell_sizes)
-    true, pred = _pairs_within(table.class_sizes), _pairs_within(table.cluster_sizes)
-    return PairCounts(both, true - both, pred - both, math.comb(table.n, 2) - true - pred + both)
+    both, true, pred = map(_pairs_within, (table.cell_sizes, table.class_sizes, table.cluster_sizes))
+    return _divided(both, true, pred, table.n)
 
 
-def rand(table: Table) -> float:
-    pairs = pair_counts(table)
+def sample_pair_counts(batch: SampleTables) -> list[PairCounts]:
+    """`pair_counts` of each sample that has rows."""
+    both, true, pred = map(batch.pairs_within, (CELLS, CLASSES, CLUSTERS))
+    return list(map(_divided, both, true, pred, batch.n[batch.scored].tolist()))
+
+
+def rand(pairs: PairCounts) -> float:
     return (pairs.both + pairs.neither) / sum(pairs) if sum(pairs) else 1.0
 
 
-def adjusted_rand(table: Table) -> float:
-    both, only_true, only_pred, neither = pair_counts(table)
+def adjusted_rand(pairs: PairCounts) -> float:
+    both, only_true, only_pred, neither = pairs
     if only_true == only_pred == 0:
         return 1.0
     scale = (both + only_true) * (only_true + neither) + (both + only_pred) * (only_pred + neither)
     return 2 * (both * neither - only_true * only_pred) / scale
 
 
-def fowlkes_mallows(table: Table) -> float:
-    both, only_true, only_pred, _ = pair_counts(table)
+def fowlkes_mallows(pairs: PairCounts) -> float:
+    both, only_true, only_pred, _ = pairs
     return math.sqrt(both**2 / ((both + only_true) * (both + only_pred))) if both else 0.0
 
 
-def pair_jaccard(table: Table) -> float:
-    both, only_true, only_pred, _ = pair_counts(table)
+def pair_jaccard(pairs: PairCounts) -> float:
+    both, only_true, only_pred, _ = pairs
     return both / (both + only_true + only_pred) if only_true or only_pred else 1.0
+
+
+FROM_PAIRS: dict[str, Callable[[PairCounts], float]] = {
+    "rand": rand,
+    "ari": adjusted_rand,
+    "fmi": fowlkes_mallows,
+    "jaccard": pair_jaccard,
+}
+
+
+def of_table(score: Callable[[PairCounts], float]) -> Callable[[Table], float]:
+    return lambda table: score(pair_counts(table))
 
 
 def rand_score(labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreIndex | None = None) -> float:
@@ -64,8 +87,8 @@ def rand_score(labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreInde
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -73,7 +96,7 @@ def rand_score(labels_true: Data, labels_pred: Data, *, ignore_index: IgnoreInde
     >>> round(rand_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.8333
     """
-    return rand(table_to_score(labels_true, labels_pred, ignore_index))
+    return rand(pair_counts(table_to_score(labels_true, labels_pred, ignore_index)))
 
 
 def adjusted_rand_score(
@@ -85,8 +108,8 @@ def adjusted_rand_score(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -94,7 +117,7 @@ def adjusted_rand_score(
     >>> round(adjusted_rand_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.5714
     """
-    return adjusted_rand(table_to_score(labels_true, labels_pred, ignore_index))
+    return adjusted_rand(pair_counts(table_to_score(labels_true, labels_pred, ignore_index)))
 
 
 def fowlkes_mallows_score(
@@ -106,8 +129,8 @@ def fowlkes_mallows_score(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -115,7 +138,7 @@ def fowlkes_mallows_score(
     >>> round(fowlkes_mallows_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.7071
     """
-    return fowlkes_mallows(table_to_score(labels_true, labels_pred, ignore_index))
+    return fowlkes_mallows(pair_counts(table_to_score(labels_true, labels_pred, ignore_index)))
 
 
 def pair_jaccard_score(
@@ -127,8 +150,8 @@ def pair_jaccard_score(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------
@@ -136,7 +159,7 @@ def pair_jaccard_score(
     >>> round(pair_jaccard_score([0, 0, 1, 1], [5, 5, 7, 9]), 4)
     0.5
     """
-    return pair_jaccard(table_to_score(labels_true, labels_pred, ignore_index))
+    return pair_jaccard(pair_counts(table_to_score(labels_true, labels_pred, ignore_index)))
 
 
 @overload
@@ -160,8 +183,8 @@ def pair_confusion_matrix(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Returns
     -------

@@ -25,7 +25,7 @@ class Pairs(NamedTuple):
 
     def iou(self, table: Table) -> np.ndarray:
         """Each pair's intersection over its union."""
-        return self.sizes / (table.margins[0][self.rows] + table.margins[1][self.columns] - self.sizes)
+        return self.sizes / (table.margins[0][self.rows] + table.cluster_extents[self.columns] - self.sizes)
 
 
 def best_pairs(table: Table, *, break_ties: bool, any_best: bool = False) -> Pairs:

@@ -1,5 +1,6 @@
 """Reading labels of any type as integer ids."""
 
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -21,7 +22,7 @@ from xclust._backends import (
 )
 from xclust._inputs.checks import first_true
 from xclust._inputs.frames import has_masked
-from xclust._kernels.counts import integer_range
+from xclust._kernels.counts import integer_range, integer_ranges
 from xclust._kernels.counts.portable import computable_integers, distinct_index, total_by_index
 
 _WIDEST_SPAN = 2**31  # the product of two spans must fit in int64
@@ -66,6 +67,25 @@ class Labels:
 
 def read_labels(value: Any, name: str) -> Labels:
     """Check one array of labels and give it ids, on its own device."""
+    labels = _read_ids(value, name)
+    with guest(labels.ids):
+        return _spanning(labels, integer_range(labels.ids)) if labels.names is None else labels
+
+
+def read_pair(labels_true: Any, labels_pred: Any) -> tuple[Labels, Labels]:
+    """Two labellings of the same rows, on one device."""
+    pair = _read_ids(labels_true, "labels_true"), _read_ids(labels_pred, "labels_pred")
+    check_same_rows(pair[0].shape, pair[1].shape, "labels_true", "labels_pred")
+    like = max((labels.ids for labels in pair), key=pull)
+    moved = [labels if labels.ids is like else labels.moved_like(like) for labels in pair]
+    with guest(like):
+        spans = iter(integer_ranges([labels.ids for labels in moved if labels.names is None]))
+        true, pred = (_spanning(labels, next(spans)) if labels.names is None else labels for labels in moved)
+    return true, pred
+
+
+def _read_ids(value: Any, name: str) -> Labels:
+    """Where the ids are the labels themselves, the span is left to `_spanning`, as finding it is a wait."""
     array = label_array(value, name)
     xp, shape = namespace(array), tuple(array.shape)
     with guest(array):
@@ -77,20 +97,16 @@ def read_labels(value: Any, name: str) -> Labels:
         if ids is None:
             names, index = np.unique(to_host(flat), return_inverse=True)
             return Labels(move_like(index, flat), range(len(names)), shape, dtype, names)
-        span = integer_range(ids)
-        if span.stop - span.start <= _WIDEST_SPAN:
-            return Labels(ids, span, shape, dtype)
-        distinct, index = distinct_index(ids)
-        return Labels(index, range(distinct.shape[0]), shape, dtype, to_host(distinct).astype(dtype))
+        return Labels(ids, range(0), shape, dtype)
 
 
-def read_pair(labels_true: Any, labels_pred: Any) -> tuple[Labels, Labels]:
-    """Two labellings of the same rows, on one device."""
-    true, pred = read_labels(labels_true, "labels_true"), read_labels(labels_pred, "labels_pred")
-    check_same_rows(true.shape, pred.shape, "labels_true", "labels_pred")
-    if pull(pred.ids) > pull(true.ids):
-        return true.moved_like(pred.ids), pred
-    return true, pred.moved_like(true.ids)
+def _spanning(labels: Labels, span: range) -> Labels:
+    """`labels` with the `span` of their ids, or with new ids where that is too wide."""
+    if span.stop - span.start <= _WIDEST_SPAN:
+        return Labels(labels.ids, span, labels.shape, labels.dtype)
+    distinct, index = distinct_index(labels.ids)
+    names = to_host(distinct).astype(labels.dtype)
+    return Labels(index, range(len(names)), labels.shape, labels.dtype, names)
 
 
 def pull(array: Array) -> tuple[bool, bool]:
@@ -210,14 +226,38 @@ def unite_names(first: np.ndarray, second: np.ndarray, name: str) -> tuple[np.nd
     return names, np.searchsorted(names, first), np.searchsorted(names, second)
 
 
-def check_ignore_index(ignore_index: Any) -> Any:
-    """`ignore_index` as one Python value."""
+def check_ignore_index(ignore_index: Any, name: str = "ignore_index") -> Any:
+    """The classes to leave out as None, one Python value, or a tuple of several in a fixed order."""
     if ignore_index is None:
         return None
-    array = to_host(as_array(ignore_index))
-    if array.ndim != 0 or isinstance(ignore_index, set | dict) or _is_missing(array.item()):
-        raise TypeError(f"ignore_index must be one label or None, not {ignore_index!r}")
-    return array.item()
+    given = np.atleast_1d(to_host(as_array(ignore_index))) if hasattr(ignore_index, "shape") else ignore_index
+    if isinstance(given, str | bytes) or not isinstance(given, Collection):
+        given = [given]
+    arrays = [to_host(as_array(label)) for label in given]  # together, numbers beside text would become text
+    if isinstance(given, dict) or not all(map(_is_one_label, arrays)):
+        raise TypeError(f"{name} must be one label, a flat list of labels or None, not {ignore_index!r}")
+    labels = sorted({array.item() for array in arrays}, key=repr)
+    return tuple(labels) if len(labels) > 1 else labels[0] if labels else None
+
+
+def _is_one_label(array: np.ndarray) -> bool:
+    if array.ndim:
+        return False
+    label = array.item()
+    return (
+        isinstance(label, Hashable) and not isinstance(label, Iterator | frozenset) and not _is_missing(label)
+    )
+
+
+def listed(left_out: Any) -> tuple[Any, ...]:
+    """A result of `check_ignore_index` as a tuple of labels."""
+    return left_out if isinstance(left_out, tuple) else () if left_out is None else (left_out,)
+
+
+def is_among(names: np.ndarray, left_out: Any) -> np.ndarray:
+    """A mask of the `names` in a result of `check_ignore_index`. Python compares them, so none is rounded."""
+    wanted = set(listed(left_out))
+    return np.array([name in wanted for name in names.tolist()], dtype=bool)
 
 
 def names_like(names: np.ndarray, like: Array) -> Array:

@@ -75,8 +75,8 @@ def contingency_matrix(
         Return a SciPy CSR matrix, on the host, instead of an array on the labels' device.
     dtype : dtype
         NumPy's, or one of the labels' library.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
 
     Examples
     --------

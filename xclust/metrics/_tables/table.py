@@ -1,6 +1,6 @@
 """The counts behind every external score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from xclust._backends import Array, as_array, guest, move_like, namespace, to_ho
 from xclust._kernels.counts import count_cells, integer_range
 from xclust._kernels.counts.portable import distinct_index, distinct_totals
 from xclust.metrics._tables.cells import Cells, DenseCells, SparseCells, cells_at, count_occupied, suits_dense
-from xclust.metrics._tables.labels import check_ignore_index, read_pair, unite_names
+from xclust.metrics._tables.labels import check_ignore_index, is_among, read_pair, unite_names
 
 _SCORED_ON_HOST = 1 << 14  # cells: the host scores fewer in less time than a GPU's waits would take
 
@@ -46,11 +46,15 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Rows counted by class and cluster. The labels are on the host, in order, and each has a row."""
+    """Rows counted by class and cluster. The labels are on the host, in order, and each has a row.
+
+    `background_sizes` has the further rows of each cluster that only its unions count; see `foreground`.
+    """
 
     classes: np.ndarray
     clusters: np.ndarray
     cells: Cells
+    background_sizes: np.ndarray | None = None
 
     @cached_property
     def margins(self) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +63,11 @@ class Table:
         with guest(sizes):
             both = to_host(namespace(sizes).concat([self.cells.totals(axis, sizes) for axis in (0, 1)]))
         return both[: len(self.classes)], both[len(self.classes) :]
+
+    @cached_property
+    def cluster_extents(self) -> np.ndarray:
+        """The size of each cluster with its rows of the background."""
+        return self.margins[1] if self.background_sizes is None else self.margins[1] + self.background_sizes
 
     @cached_property
     def n(self) -> int:
@@ -79,7 +88,8 @@ class Table:
     def require_rows(self) -> None:
         if self.n == 0:
             raise UndefinedScoreError(
-                "there are no rows to score: labels_true is empty, or all of it equals ignore_index"
+                "there are no rows to score: labels_true is empty, or all of it equals ignore_index "
+                "or background"
             )
 
     def crop(self, axis: int, keep: np.ndarray) -> "Table":
@@ -92,14 +102,18 @@ class Table:
             return Table(names[0], names[1], self.cells.crop(axis, move_like(keep, self.cells.sizes)))
 
     def trimmed(self, ignore_index: Any = None) -> "Table":
-        """This table without the class `ignore_index`, and without the labels that then have no row."""
-        table = self
-        if ignore_index is not None:
-            table = self.crop(
-                0, np.array([name != ignore_index for name in self.classes.tolist()], dtype=bool)
-            )
+        """This table without the classes in `ignore_index`, and the labels that then have no row."""
+        table = self if ignore_index is None else self.crop(0, ~is_among(self.classes, ignore_index))
         class_sizes, cluster_sizes = table.margins
         return table.crop(0, class_sizes > 0).crop(1, cluster_sizes > 0)
+
+    def foreground(self, background: Any) -> "Table":
+        """The table to score, without the classes in `background`. Cropping or adding it would lose them."""
+        if background is None:
+            return self
+        table = self.crop(0, ~is_among(self.classes, background))
+        kept = table.margins[1] > 0
+        return replace(table.crop(1, kept), background_sizes=(self.margins[1] - table.margins[1])[kept])
 
     def moved_like(self, like: Array) -> "Table":
         """This table, with its occupied cells in the library and on the device of `like`."""
