@@ -115,7 +115,7 @@ def test_minus_one_does_not_wrap_around(dtype):
 @pytest.mark.parametrize(("classes", "clusters"), [(1500, 1500), (1100, 2000), (2000, 1100)])
 def test_the_auction_agrees_with_the_dense_solver(classes, clusters, monkeypatch):
     pytest.importorskip("numba")
-    monkeypatch.setattr("xclust._kernels.matching._AUCTIONED_EDGES", 0)
+    monkeypatch.setattr("xclust._kernels.matching._AUCTIONED_EDGES", 1)
     true, pred = labellings(0, 6000, classes, clusters, 0)
     table = contingency_matrix(true, pred)
     iou = table / (table.sum(axis=1, keepdims=True) + table.sum(axis=0) - table)
