@@ -62,9 +62,6 @@ CALLS = {
     "search": lambda a, _: xclust.KMeansResult.from_centers(X[:4]).search(a(X), 2)[1],
     "sweep_k": lambda a, _: xclust.sweep_k(a(X), [4], **FIT).rows[0]["silhouette"],
     "evaluate": lambda a, _: list(xclust.evaluate(a(CLASSES), a(np.arange(160) % 6), x=a(X)).values()),
-    "evaluate_batch": lambda a, _: xclust.evaluate_batch(
-        a(CLASSES.reshape(4, 40)), a(np.arange(160).reshape(4, 40) // 7 % 3)
-    )["nmi"],
     "ClusteringScores": metric("ClusteringScores", np.arange(160) % 6),
     "KMeansProbe": metric("KMeansProbe", X, 4, **FIT),
 }

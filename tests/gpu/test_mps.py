@@ -81,6 +81,14 @@ def test_centres_of_integers_stay_the_nearest(mps, offset):
     assert result.predict(x).tolist() == [0, 0, 1, 1]
 
 
+def test_the_scores_of_each_sample(mps):
+    pytest.importorskip("torchmetrics")
+    true, pred = mps(np.array([[0, 0, 1, 1]] * 2)), mps(np.array([[0, 0, 0, 1], [1, 1, 0, 0]]))
+    each = xclust.evaluate_batch(true, pred)["accuracy"]
+    mean = xclust.torch.ClusteringScores("accuracy", per_sample=True).to("mps")(pred, true)
+    assert (each.tolist(), each.is_mps, mean.item(), mean.is_mps) == ([0.75, 1], True, 0.875, True)
+
+
 @pytest.mark.parametrize("spread", [1, 10**12])
 def test_metrics_that_follow_their_model_there(mps, spread):
     pytest.importorskip("torchmetrics")
