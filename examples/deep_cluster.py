@@ -1,6 +1,6 @@
 """Alternate k-means on a network's features with training on the clusters, as DeepCluster does.
 
-Each fit starts from the last centres. It needs fewer iterations, and clusters keep their numbers, so the
+Each fit starts from the last labels. So clusters keep their numbers however far the features move, and the
 classifier on top need not be reset.
 """
 
@@ -19,10 +19,10 @@ encoder = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 64)).to(de
 classifier = nn.Linear(64, 10).to(device)
 optimizer = torch.optim.Adam([*encoder.parameters(), *classifier.parameters()], lr=1e-3)
 
-init = "k-means++"
+init = "auto"
 for epoch in range(6):
     result = xclust.kmeans(encoder(x), 10, init=init, metric="cosine", random_state=0)
-    init = result.centers
+    init = result.labels
 
     for batch in torch.randperm(len(x), device=device).split(128):
         noisy = x[batch] + 0.3 * torch.randn_like(x[batch])

@@ -392,8 +392,9 @@ def test_seeding_wide_rows_takes_one_working_copy(backend, peak_bytes):
     if backend.on_gpu:
         pytest.skip("a GPU's fixed scratch is larger than these rows")
     x = backend.asarray(mixture(1500, 8000, 10))
-    xclust.kmeans(x[:50], 10, n_init=1, max_iter=1)
-    assert peak_bytes(lambda: xclust.kmeans(x, 10, n_init=1, max_iter=1)) < 1.5 * x.nbytes + 10e6
+    options = {"init": "k-means++", "n_init": 1, "max_iter": 1}
+    xclust.kmeans(x[:50], 10, **options)
+    assert peak_bytes(lambda: xclust.kmeans(x, 10, **options)) < 1.5 * x.nbytes + 10e6
 
 
 @pytest.mark.slow

@@ -16,9 +16,9 @@ BatchMetric: TypeAlias = Literal["euclidean", "l2", "cosine"]
 ScoreMetric: TypeAlias = Literal[
     "euclidean", "l2", "sqeuclidean", "cosine", "cityblock", "l1", "manhattan", "precomputed"
 ]
-InitName: TypeAlias = Literal["k-means++", "random", "tree"]
-BatchInitName: TypeAlias = Literal["k-means++", "random"]
-Replicates: TypeAlias = int
+InitName: TypeAlias = Literal["auto", "merge", "k-means++", "random", "tree"]
+BatchInitName: TypeAlias = Literal["merge", "k-means++", "random"]
+Replicates: TypeAlias = int | Literal["auto"]
 KernelMode: TypeAlias = Literal["auto", "portable", "fused"]
 AverageMethod: TypeAlias = Literal["arithmetic", "geometric", "min", "max"]
 ExternalScore: TypeAlias = Literal[

@@ -27,6 +27,7 @@ RESPELT = [
     r"xclust\.torch\.KMeansProbe\.ignore_index",  # likewise
     r"xclust\.torch\.\w+\.sync\((args|kwargs|should_sync=True)\)",  # torchmetrics' parameters, now by name
     r"xclust\.plot\.(iterations|animation)\(metric='euclidean'\)",  # now the fit's own
+    r"xclust\.(kmeans|KMeans)\((init='k-means\+\+'|n_init=10)\)",  # now "auto"
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 

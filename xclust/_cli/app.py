@@ -51,9 +51,10 @@ Text = Annotated[str | None, _option("--text", "COLUMN", "Show this text of typi
 SkipFooter = Annotated[
     int | None, _option("--skip-footer", "N", "Rows to pass over at a table's end.", min=0)
 ]
-Replicates = Annotated[int, _option("--n-init", "N", "Replicates; the best is kept.", min=1)]
+Replicates = Annotated[str, _option("--n-init", "N", "Replicates, or auto; the best is kept.")]
 Init = Annotated[
-    str, _option("--init", "START", "k-means++, random, tree; in fit, also a model or a file of centres.")
+    str,
+    _option("--init", "START", "auto, merge, k-means++, random, tree; in fit, also a model or centres."),
 ]
 MaxIter = Annotated[int, _option("--max-iter", "N", "The most iterations; 0 labels by the starts.", min=0)]
 Tol = Annotated[float, _option("--tol", "T", "Stop when the centres move this little.", min=0)]
@@ -130,11 +131,11 @@ def compile_kernels() -> None:
 def fit(
     files: Files,
     k: Annotated[int, _option("-k", "K", "The number of clusters.", min=1)],
-    n_init: Replicates = 10,
+    n_init: Replicates = "auto",
     labels: Labels = None,
     seed: Seed = None,
     metric: Metric = "euclidean",
-    init: Init = "k-means++",
+    init: Init = "auto",
     max_iter: MaxIter = 300,
     tol: Tol = 1e-4,
     refine: Refine = False,
@@ -170,7 +171,8 @@ def fit(
 
     reading = flags.reading(locals())
     request = Request(files, reading, features, [] if labels is None else [labels])
-    options: dict[str, Any] = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
+    options: dict[str, Any] = {"n_init": flags.replicates(n_init), "random_state": seed}
+    options |= {"metric": metric, "device": device}
     options |= {"init": init, "max_iter": max_iter, "tol": tol, "refine": refine, "train_size": train_size}
     options |= {"size_min": size_min, "size_max": size_max}
     outputs = Outputs(out, report, overwrite)
@@ -219,11 +221,11 @@ def score(
 def sweep(
     files: Files,
     k: Annotated[str, _option("-k", "KS", "As in 8,16,32 or 2:20 or 10:100:10; both ends are included.")],
-    n_init: Replicates = 10,
+    n_init: Replicates = "auto",
     labels: Labels = None,
     seed: Seed = None,
     metric: Metric = "euclidean",
-    init: Init = "k-means++",
+    init: Init = "auto",
     max_iter: MaxIter = 300,
     tol: Tol = 1e-4,
     refine: Refine = False,
@@ -253,7 +255,8 @@ def sweep(
 
     reading = flags.reading(locals())
     request = Request(files, reading, features, [] if labels is None else [labels])
-    options: dict[str, Any] = {"n_init": n_init, "random_state": seed, "metric": metric, "device": device}
+    options: dict[str, Any] = {"n_init": flags.replicates(n_init), "random_state": seed}
+    options |= {"metric": metric, "device": device}
     options |= {"init": init, "max_iter": max_iter, "tol": tol, "refine": refine, "train_size": train_size}
     outputs = Outputs(None, report, overwrite)
     sweep(request, flags.cluster_counts(k), options, outputs, standardize=standardize, as_json=as_json)

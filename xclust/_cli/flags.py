@@ -30,6 +30,13 @@ def reading(arguments: Mapping[str, Any]) -> Reading:
     return Reading(**given)
 
 
+def replicates(text: str) -> int | str:
+    """The value of `--n-init`."""
+    if text != "auto" and not re.fullmatch(r"\+?0*[1-9][0-9]{0,99}", text):
+        raise InputError(f"--n-init must be auto or a whole number from 1 up, not {text!r}")
+    return text if text == "auto" else int(text)
+
+
 def cluster_counts(text: str) -> list[int]:
     """The numbers in `8,16,32`, `2:20` or `10:100:10`, in rising order."""
     spans = []

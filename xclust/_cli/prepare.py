@@ -15,8 +15,7 @@ from xclust._cli.readers.base import Features, InputError, Origin, Reading, chec
 from xclust._cli.scaling import Scaling
 from xclust._inputs.lazy import in_memory
 from xclust._inputs.sparse import SparseRows
-
-INIT_METHODS = ("k-means++", "random", "tree")
+from xclust._kmeans.options import INIT_METHODS
 
 
 def suited(data: Features, metric: str, standardize: bool, notes: list[str]) -> Features:

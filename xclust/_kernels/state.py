@@ -138,7 +138,11 @@ def goes_by_blocks(k: int, d: int) -> bool:
     return k >= (MANY_CENTERS if d >= WIDE else 4 * MANY_CENTERS)
 
 
+def search_family(k: int, d: int) -> str:
+    """The family of kernels with which a CPU searches among `k` centres."""
+    return "blocks" if goes_by_blocks(k, d) else "panels" if d >= WIDE else "narrow"
+
+
 def search_job(single: bool, k: int, d: int) -> str:
     """The name under which a CPU's search kernels are noted as compiled."""
-    search = "blocks" if goes_by_blocks(k, d) else "panels" if d >= WIDE else "narrow"
-    return f"{search}{32 if single else 64}"
+    return f"{search_family(k, d)}{32 if single else 64}"

@@ -12,6 +12,7 @@ from xclust._data.delivery import center_dtype, deliver
 from xclust._data.segments import Active
 from xclust._inputs.checks import check_count, check_matrix, check_room
 from xclust._inputs.columns import by_name, check_same_columns, feature_columns
+from xclust._kernels.state import WIDE, search_family
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.lloyd.iteration import lloyd
 from xclust._kmeans.lloyd.observers import observer
@@ -22,6 +23,7 @@ from xclust._kmeans.result import KMeansResult
 from xclust._kmeans.rows.opening import open_rows
 from xclust._kmeans.rows.rows import Rows
 from xclust._kmeans.rows.sample import sample_of
+from xclust._kmeans.seeding import auto
 from xclust._kmeans.starts import RandomStreams, choose_starts
 from xclust._kmeans.tree import labelled_by_leaves
 from xclust._shards import Shards
@@ -67,8 +69,8 @@ def kmeans(
     x: Data,
     n_clusters: int,
     *,
-    n_init: Replicates = 10,
-    init: Init = "k-means++",
+    n_init: Replicates = "auto",
+    init: Init = "auto",
     metric: Metric = "euclidean",
     max_iter: int = 300,
     tol: float = 1e-4,
@@ -93,11 +95,16 @@ def kmeans(
         a list of 2-D parts. Anything else goes through `numpy.asarray`. Parts, and memory-mapped, HDF5 and
         Zarr arrays, are read in blocks.
     n_clusters : int
-    n_init : int
-        Replicates, advanced together. The one with the least inertia is returned.
-    init : {"k-means++", "random", "tree"} or array of shape (k, d) or (replicates, k, d)
-        "random" draws distinct rows. "tree", for thousands of clusters, finds about √k and divides each; use
-        it with `n_init=1` and a small `max_iter`. An array sets the number of replicates itself.
+    n_init : int or "auto"
+        Replicates, advanced together. The one with the least inertia is returned. "auto" is as few as give
+        a dependable result: 10 for few clusters, down to 1 for many. After "k-means++", "random" or
+        "tree" it is 10.
+    init : {"auto", "merge", "k-means++", "random", "tree"}, centres or labels
+        "merge" seeds about twice the centres, and joins those that cost least to join. "auto" does so where
+        it pays, and otherwise takes "k-means++". "random" draws distinct rows. "tree", for thousands of
+        clusters, finds about √k and divides each; use it with `n_init=1` and a small `max_iter`.
+        Centres have shape (k, d) or (replicates, k, d). Labels are (n,) integers, -1 for none: cluster j
+        starts at the centre of the rows labelled j. An array sets the number of replicates itself.
     metric : {"euclidean", "cosine", "correlation", "cityblock", "hamming"}
         Also "l2" for "euclidean", and "l1" or "manhattan" for "cityblock".
     max_iter : int
@@ -120,7 +127,8 @@ def kmeans(
     refine : bool
         After Lloyd's iteration, move the best replicate's centres between regions for a lower inertia.
     callback : callable, optional
-        Called with a `KMeansState` after each iteration. What it returns is ignored.
+        Called with a `KMeansState` after each iteration, but not during the start or `refine`. What it
+        returns is ignored.
     progress : bool
         Show a progress bar on standard error.
     device : str, torch.device or cupy.cuda.Device, optional
@@ -175,7 +183,7 @@ def fit_each(
         columns = feature_columns(given, x.shape[1])
         options = check_options(x, **keywords | {"init": by_name(keywords["init"], columns, "init", "x")})
         options.check_against(ks, shards)
-        _check_room(x, options, max(ks), device)
+        options = _within_room(x, options, max(ks), device)
         if callback := options.callback:
             options = replace(options, callback=lambda state: callback(restored(state, given)))
     shape = {
@@ -185,21 +193,20 @@ def fit_each(
     }
     shards.require_same(shape | options.agreed_across_ranks())
     check_same_columns(shards.gather(columns), "x")
-    effort = sum(options.effort(k, x.shape[1]) for k in ks) * options.share_of_work(x.shape[0], shards)
-    centers = options.replicates, max(ks)
-    job = {"effort": effort, "centers": centers, "weights": options.weights, "kernels": options.kernels}
-    with open_rows(x, options.distance, passes=options.passes, device=device, shards=shards, **job) as rows:
+    pins = options.constraints.pins_in_force(shards)
+    job = _job(x, ks, options, pins is not None, shards)
+    with open_rows(x, options.distance, weights=options.weights, device=device, shards=shards, **job) as rows:
         if max(ks) > rows.counted_rows:
             kind = "rows" if rows.counted_rows == rows.total_rows else "rows of positive weight"
             raise ValueError(
                 f"n_clusters={max(ks)} is more than the n_samples={rows.counted_rows} {kind} in x; "
                 "ask for fewer clusters"
             )
-        rows.pins = options.constraints.pins_in_force(shards)
+        rows.pins = pins
         whole = training = Assigner(rows)
         if options.train_size is not None and options.train_size < rows.counted_rows:
             (stream,) = RandomStreams(shards, options).shared.spawn(1)
-            training = Assigner(sample_of(rows, options.train_size, stream, centers))
+            training = Assigner(sample_of(rows, options.train_size, stream, job["centers"]))
         results = [_fit(training, whole, x, k, options) for k in ks]
     for result, empty in results:
         if empty:
@@ -211,16 +218,40 @@ def fit_each(
     return [restored(result._with_columns(columns), given) for result, _ in results]
 
 
-def _check_room(x: Array, options: Options, k: int, device: Any) -> None:
-    """Refuse a fit whose labels and centres alone are beyond the memory."""
+def _job(x: Array, ks: list[int], options: Options, pinned: bool, shards: Shards) -> dict[str, Any]:
+    """The keywords of `open_rows` that say how much time and memory the fits need, and which kernels."""
+    n, d = x.shape
+    # Whether rows are flat is not known until they are read: guess for the time, and allow for it in memory.
+    likely = [options.settled(k, d, pinned=pinned, flat=d < WIDE) for k in ks]
+    largest = [options.settled(k, d, pinned=pinned, flat=True) for k in ks]
+    total = sum(shards.gather(n))
+    counts = {*ks, *(min(own.most_centers(k, d), total) for own, k in zip(likely, ks, strict=True))}
+    searches = {search_family(count, d) for count in counts} - {search_family(max(counts), d)}
+    return {
+        "effort": sum(own.effort(k, d) * own.share_of_work(total) for own, k in zip(likely, ks, strict=True)),
+        "passes": max(own.passes for own in likely),
+        "centers": (max(own.replicates for own in largest), max(counts)),
+        "kernels": (*max((own.kernels for own in likely), key=len), *searches),
+    }
+
+
+def _within_room(x: Array, options: Options, k: int, device: Any) -> Options:
+    """Refuse a fit whose labels and centres alone are beyond the memory. "auto" does with one replicate."""
     n, d = min(x.shape[0], options.train_size or x.shape[0]), x.shape[1]
     centers = 8 * min(k, n) * d
     # A replicate's sums, and the centres that are returned, are each as large as its centres.
     cause = f"n_clusters={k} with the {d:,} columns of x"
     check_room(3 * centers, x, cause, "its centres", "ask for fewer clusters, or pass fewer columns", device)
-    if options.replicates > 1:
-        size, cause = options.replicates * (4 * n + centers), f"n_init={options.replicates}"
-        check_room(size, x, cause, "its labels and centres", "ask for fewer replicates", device)
+    replicates = options.settled(k, d, pinned=options.constraints.pins is not None, flat=True).replicates
+    if replicates > 1:
+        size, cause = replicates * (4 * n + centers), f"n_init={replicates}"
+        try:
+            check_room(size, x, cause, "its labels and centres", "ask for fewer replicates", device)
+        except ValueError:
+            if not (options.auto_replicates and options.merges):
+                raise
+            return replace(options, replicates=1, auto_replicates=False)
+    return options
 
 
 def _constrained_extras(rows: Rows, costs: Array, options: Options) -> dict[str, Any] | None:
@@ -233,12 +264,14 @@ def _constrained_extras(rows: Rows, costs: Array, options: Options) -> dict[str,
 def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options) -> tuple[KMeansResult, int]:
     """The result for the rows of `whole`, and how many of its clusters are empty."""
     rows, streams = training.rows, RandomStreams(training.rows.shards, options)
-    starts = choose_starts(training, k, options, streams)
+    flat = options.merges and k >= auto.FEW_CLUSTERS and auto.is_flat(training.survey.probe)
+    options = options.settled(k, rows.d, pinned=rows.pins is not None, flat=flat)
+    starts = choose_starts(training, whole, k, options, streams)
     assigner = options.constraints.on(training, k)
     with observer(rows, x, options) as observe:
         if options.max_iter:
             run = lloyd(assigner, starts, options.max_iter, options.tol, observe)
-        elif isinstance(options.init, str) and options.init == "tree":
+        elif options.method == "tree":
             run = labelled_by_leaves(training, starts)
             run = run if assigner is training else assigner.labelled(run.centers)
         else:  # which needs no sums

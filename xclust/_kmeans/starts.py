@@ -4,13 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from xclust._backends import Array, move_like
+from xclust._backends import Array, move_like, pick
 from xclust._inputs.generators import generator_from
 from xclust._kmeans.constraints.constraints import check_free_rows
 from xclust._kmeans.constraints.pins import anchors_of
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.options import Options
+from xclust._kmeans.seeding import auto
 from xclust._kmeans.seeding.given import given_starts
+from xclust._kmeans.seeding.merged import merged_starts, seed_count
 from xclust._kmeans.seeding.plus_plus import plus_plus_starts
 from xclust._kmeans.seeding.random_rows import random_starts
 from xclust._kmeans.tree import tree_starts
@@ -39,35 +41,67 @@ class RandomStreams:
         return self._both[1]
 
 
-def choose_starts(assigner: Assigner, k: int, options: Options, streams: RandomStreams) -> Array:
-    """(replicates, k, d) centres, with the precision of the result."""
+def choose_starts(
+    assigner: Assigner, whole: Assigner, k: int, options: Options, streams: RandomStreams
+) -> Array:
+    """(replicates, k, d) centres with the result's precision, for rows that may be a sample of `whole`."""
     rows = assigner.rows
-    if not isinstance(options.init, str):
+    if options.method == "centres":
         starts = given_starts(rows, options.init)
         assigner.allow_for(starts, "init")
         return rows.rounded(starts)
-    if options.init == "tree":
+    if options.method == "labels":
+        known = anchors_of(whole.survey, options.init.astype(np.int32), k)
+        if whole is not assigner and len(known[0]):
+            assigner.allow_for(known[1], "init")
+        starts = _around(assigner, *known, k, options, streams)
+    elif options.method == "tree":
         starts = tree_starts(assigner, k, options.replicates, streams.in_turn)
+    elif options.method == "merge":
+        starts = _merged(assigner, k, options.replicates, streams)
+    elif options.method == "auto":
+        starts = _some_merged(assigner, k, options.replicates, streams)
     elif rows.pins is None:
         starts = _drawn(assigner, k, options, streams)
     else:
-        starts = _around_pins(assigner, rows.pins, k, options, streams)
+        starts = _around(assigner, *anchors_of(assigner.survey, rows.pins, k), k, options, streams)
     return rows.rounded_starts(starts)
 
 
 def _drawn(
     assigner: Assigner, k: int, options: Options, streams: RandomStreams, anchors: Array = None
 ) -> Array:
-    if options.init == "random":
+    if options.method == "random":
         return random_starts(assigner.rows, k, options.replicates, streams.in_turn)
     return plus_plus_starts(assigner, k, options.replicates, streams.in_turn, streams.shared, anchors)
 
 
-def _around_pins(
-    assigner: Assigner, pins: np.ndarray, k: int, options: Options, streams: RandomStreams
+def _merged(assigner: Assigner, k: int, replicates: int, streams: RandomStreams) -> Array:
+    """Starts by merging, on streams of their own so that plain replicates beside them draw as they would."""
+    rows = assigner.rows
+    count = min(seed_count(k, rows.d), rows.counted_rows)
+    seeds = plus_plus_starts(assigner, count, replicates, *streams.in_turn.spawn(2))
+    return merged_starts(assigner, rows.rounded_starts(seeds), k, rows.counted_rows)
+
+
+def _some_merged(assigner: Assigner, k: int, replicates: int, streams: RandomStreams) -> Array:
+    """Starts for few clusters: most by k-means++, and some by merging."""
+    rows = assigner.rows
+    merged = np.flatnonzero(auto.merged_among(replicates, rows.counted_rows, rows.d, k))
+    if len(merged) == replicates:
+        return _merged(assigner, k, replicates, streams)
+    plain = plus_plus_starts(assigner, k, replicates - len(merged), streams.in_turn, streams.shared)
+    if not len(merged):
+        return plain
+    places = np.concatenate([merged, np.setdiff1d(np.arange(replicates), merged)])
+    return pick(rows.xp.concat([_merged(assigner, k, len(merged), streams), plain]), np.argsort(places))
+
+
+def _around(
+    assigner: Assigner, clusters: np.ndarray, anchors: Array, k: int, options: Options, streams: RandomStreams
 ) -> Array:
-    """A cluster with pinned rows starts at their centre, and the others at free rows."""
-    rows, (clusters, anchors) = assigner.rows, anchors_of(assigner.survey, pins, k)
+    """These `clusters` start at their `anchors`, and the others at free rows."""
+    rows = assigner.rows
     parts = [rows.xp.broadcast_to(anchors, (options.replicates, *anchors.shape))]
     if len(others := np.setdiff1d(np.arange(k), clusters)):
         check_free_rows(rows, len(others))

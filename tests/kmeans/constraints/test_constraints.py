@@ -177,7 +177,7 @@ def test_what_cannot_be_met_is_refused_with_its_numbers(options, message):
 @pytest.mark.slow
 def test_passes_that_only_improve_get_as_far_as_the_best_ones(data_file, monkeypatch):
     x = np.load(data_file("banking77_minilm.npz"))["X"][:13_000]
-    options = {"size_min": 260, "size_max": 260, "n_init": 1, "max_iter": 30}
+    options = {"size_min": 260, "size_max": 260, "init": "k-means++", "n_init": 1, "max_iter": 30}
 
     def inertia():
         return sum(xclust.kmeans(x, 50, random_state=seed, **options).inertia for seed in range(3))

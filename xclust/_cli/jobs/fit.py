@@ -15,12 +15,12 @@ from xclust._cli.inputs import MODEL_FILE, Dataset, Request
 from xclust._cli.jobs.shared import Notes, quick_scores, read_for_fit
 from xclust._cli.model import dump_fit
 from xclust._cli.outputs import Outputs, Writer, centers_csv, labels_csv, with_results
-from xclust._cli.prepare import INIT_METHODS
 from xclust._cli.readers import split_name
 from xclust._cli.readers.base import Features, InputError, Origin, require
 from xclust._cli.scaling import Scaling
 from xclust._cli.summary import Fit, to_json
 from xclust._kernels.dispatch import paths_taken
+from xclust._kmeans.options import INIT_METHODS
 from xclust._text import say
 
 _FIT_FILES = ("labels.csv", "centers.csv", "scores.json", MODEL_FILE)

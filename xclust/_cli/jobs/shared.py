@@ -48,7 +48,8 @@ def read_for_fit(
     count, width = read.features.x.shape
     if max(ks) > count:
         raise InputError(f"-k {max(ks)} is more than the {count:,} rows of {request.title}")
-    size = options["n_init"] * (4 * max(ks) * width + min(count, options["train_size"] or count))
+    replicates = 1 if options["n_init"] == "auto" else options["n_init"]  # "auto" takes what fits
+    size = replicates * (4 * max(ks) * width + min(count, options["train_size"] or count))
     what = f"--n-init {options['n_init']} with -k {max(ks)} on {count:,} x {width:,} values"
     check_fits(what, size, "lower them")
     data = prepare.suited(read.features, options["metric"], standardize, request.reading.notes)

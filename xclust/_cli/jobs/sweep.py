@@ -8,9 +8,9 @@ from xclust._cli import missing, terminal
 from xclust._cli.inputs import Request
 from xclust._cli.jobs.shared import Notes, all_pairs_are_quick, quick_keys, read_for_fit
 from xclust._cli.outputs import Outputs
-from xclust._cli.prepare import INIT_METHODS
 from xclust._cli.readers.base import InputError, listing, require
 from xclust._cli.summary import to_json
+from xclust._kmeans.options import INIT_METHODS
 
 
 @missing.naming_the_flag()

@@ -64,9 +64,9 @@ def check_batch_metric(metric: Any) -> Distance:
 def check_batch_init(init: Any, shape: tuple[int, int, int]) -> Any:
     """The name of a method, or float64 centres of that `shape`."""
     if isinstance(init, str):
-        return check_choice(init, "init", ("k-means++", "random"))
+        return check_choice(init, "init", ("k-means++", "merge", "random"))
     if init is None or callable(init):
-        raise TypeError(f"init must be 'k-means++', 'random' or an array of centres, not {init!r}")
+        raise TypeError(f"init must be 'k-means++', 'merge', 'random' or an array of centres, not {init!r}")
     starts = check_numbers(init, "init")
     if tuple(starts.shape) != shape:
         raise ValueError(f"init must have shape (B, n_clusters, d) = {shape}, not {tuple(starts.shape)}")

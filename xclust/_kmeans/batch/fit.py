@@ -21,6 +21,7 @@ from xclust._kmeans.batch.survey import BatchAssigner
 from xclust._kmeans.options import check_tol
 from xclust._kmeans.rows.path import Work, effort_of
 from xclust._kmeans.seeding.given import given_starts
+from xclust._kmeans.seeding.merged import merged_starts, seed_count
 from xclust._types import ArrayT, BatchInitName, BatchMetric, Data, Native, Seed
 
 
@@ -70,7 +71,8 @@ def kmeans_batch(
         True, or 1, for a real row. The others may hold anything, and get the label -1.
     n_init : int
         Replicates, run one after another. Each problem keeps its best.
-    init : {"k-means++", "random"} or array of shape (B, n_clusters, d)
+    init : {"k-means++", "merge", "random"} or array of shape (B, n_clusters, d)
+        As in `kmeans`.
     metric : {"euclidean", "cosine"}
     max_iter, tol, random_state
         As in `kmeans`. Each problem stops by itself.
@@ -105,8 +107,9 @@ def kmeans_batch(
     check_room(size, rows, f"n_clusters={k}", "the centres and sizes of the batch", "ask for fewer clusters")
     # Starts are drawn from the rows, so clusters beyond their number could only stay empty.
     fitted = min(k, rows.shape[1]) if isinstance(init, str) else k
-    kernels = ("sums",) * (max_iter > 0) + ("seeds",) * (isinstance(init, str) and init != "random")
-    work = n_init * real.size * effort_of(fitted, rows.shape[2])
+    merges = isinstance(init, str) and init == "merge"  # which takes about as long as the fit that follows
+    kernels = ("sums",) * (max_iter > 0 or merges) + ("seeds",) * (isinstance(init, str) and init != "random")
+    work = (1 + merges) * n_init * real.size * effort_of(fitted, rows.shape[2])
     with open_problems(rows, real, weights, distance, Work(work, max_iter + 1, kernels)) as problems:
         assigner, best, like = BatchAssigner(problems), None, rows[0, ...]
         for starts in _starts(assigner, fitted, init, n_init, random_state):
@@ -157,9 +160,13 @@ def _starts(assigner: BatchAssigner, k: int, init: Any, n_init: int, random_stat
         return
     entropy = generator_from(random_state).integers(2**32, size=4, dtype=np.uint32)
     for stream in np.random.default_rng(entropy).spawn(n_init):
-        yield rows.rounded(
-            random_starts(rows, k, stream) if init == "random" else plus_plus_starts(assigner, k, stream)
-        )
+        if init == "merge":
+            seeds = plus_plus_starts(assigner, min(seed_count(k, rows.d), rows.stride), stream)
+            yield merged_starts(assigner, rows.rounded(seeds), k, rows.stride)
+        elif init == "random":
+            yield rows.rounded(random_starts(rows, k, stream))
+        else:
+            yield rows.rounded(plus_plus_starts(assigner, k, stream))
 
 
 def _better(rows: Problems, first: _Fit, second: _Fit) -> _Fit:

@@ -26,7 +26,7 @@ class Parameters(TypedDict, total=False):
 
     n_clusters: int
     init: Init | Callable[..., Data]
-    n_init: Replicates | Literal["auto"]
+    n_init: Replicates
     max_iter: int
     tol: float
     verbose: int

@@ -15,7 +15,7 @@ from xclust._kmeans.codebook.codebook import Codebook
 from xclust._kmeans.estimator.conventions import Conventions
 from xclust._kmeans.estimator.online import Tally, absorb
 from xclust._kmeans.fit import kmeans
-from xclust._kmeans.options import check_starts, check_weights
+from xclust._kmeans.options import check_replicates, check_starts, check_weights
 from xclust._kmeans.result import KMeansResult
 from xclust._kmeans.rows.distances import distance_named
 from xclust._migration import estimator_state
@@ -23,17 +23,17 @@ from xclust._types import ArrayT, Data, Device, Init, Metric, Native, Replicates
 
 
 class KMeans(Conventions):
-    """k-means with the interface and defaults of scikit-learn's `KMeans`, which need not be installed.
+    """k-means with the interface of scikit-learn's `KMeans`, which need not be installed.
 
     Arrays stay in their library and on their device.
 
     Parameters
     ----------
     n_clusters : int
-    init : {"k-means++", "random", "tree"}, array or callable
-        A callable gets `(X, n_clusters, random_state=)` and returns the centres of one start.
+    init : {"auto", "merge", "k-means++", "random", "tree"}, array or callable
+        As in `kmeans`. A callable gets `(X, n_clusters, random_state=)` and returns one start's centres.
     n_init : int or "auto"
-        "auto" is 10 for "random" and for a callable, else 1.
+        "auto" is 1 for "k-means++" and "tree", 10 for "random" and a callable, and otherwise as in `kmeans`.
     max_iter, tol, metric, refine, device, train_size, size_min, size_max
         As in `kmeans`.
     verbose : int
@@ -71,8 +71,8 @@ class KMeans(Conventions):
         self,
         n_clusters: int = 8,
         *,
-        init: Init | Callable[..., Data] = "k-means++",
-        n_init: Replicates | Literal["auto"] = "auto",
+        init: Init | Callable[..., Data] = "auto",
+        n_init: Replicates = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         verbose: int = 0,
@@ -123,9 +123,8 @@ class KMeans(Conventions):
     def _run(self, x: Array, columns: Columns | None, weights: Array, pinned: Any) -> KMeansResult:
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
         init, n_init, seed = by_name(self.init, columns, "init", "X"), self.n_init, self.random_state
-        if isinstance(n_init, str):
-            check_choice(n_init, "n_init, unless it is an integer,", ("auto",))
-            n_init = 10 if callable(init) or (isinstance(init, str) and init == "random") else 1
+        if not (isinstance(init, str) and init in ("auto", "merge", "random")):
+            n_init = check_replicates(n_init, 10 if callable(init) else 1)  # as in scikit-learn
         if callable(init):
             sklearn_rng = np.random.RandomState(generator_from(seed).integers(2**32))
             given = x.matrix if isinstance(x, SparseRows) else in_memory(x)

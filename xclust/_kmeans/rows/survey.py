@@ -20,7 +20,7 @@ class Survey:
         self.rows = rows
 
     @cached_property
-    def _probe(self) -> np.ndarray:
+    def probe(self) -> np.ndarray:
         """A few rows of positive weight, evenly spaced."""
         rows, count = self.rows, min(_PROBE_ROWS, self.rows.counted_rows)
         places = np.arange(count) * rows.counted_rows // count
@@ -33,7 +33,7 @@ class Survey:
 
     @cached_property
     def _middle(self) -> np.ndarray:
-        return np.sort(self._probe, axis=0)[len(self._probe) // 2]
+        return np.sort(self.probe, axis=0)[len(self.probe) // 2]
 
     @cached_property
     def origin(self) -> Array:
@@ -43,7 +43,7 @@ class Survey:
     @cached_property
     def spread(self) -> float:
         """How far a typical row's farthest entry is from `origin`. It may be 0."""
-        return float(np.sort(np.abs(self._probe - self._middle).max(axis=1))[len(self._probe) // 2])
+        return float(np.sort(np.abs(self.probe - self._middle).max(axis=1))[len(self.probe) // 2])
 
     @cached_property
     def _lengths(self) -> tuple[Array, Array]:
@@ -65,7 +65,7 @@ class Survey:
     def precision(self) -> Precision:
         """The range that sums must span: from the largest entry down to the least row, column or radius."""
         rows, xp = self.rows, self.rows.xp
-        columns = np.abs(self._probe).max(axis=0) if rows.distance.rule == Rule.UNIT_MEAN else rows.columns
+        columns = np.abs(self.probe).max(axis=0) if rows.distance.rule == Rule.UNIT_MEAN else rows.columns
         squares = [xp.where(each > 0, each, math.inf) for each in self._lengths if each.shape[0]]
         shortest = rows.join([xp.min(each, keepdims=True) for each in squares])
         sizes = np.concatenate([columns, np.sqrt(to_host(shortest))])

@@ -33,6 +33,11 @@ def merged_replicates(k: int, flat: bool) -> int:
     return min(RESTARTS, math.ceil((_DEPENDABLE_IF_FLAT if flat else _DEPENDABLE) / k))
 
 
+def merged_share(replicates: int) -> int:
+    """How many replicates of a fit with few clusters merge, at most."""
+    return math.ceil(replicates / _MERGED_EVERY)
+
+
 def merged_among(replicates: int, n: int, d: int, k: int) -> np.ndarray:
     """Which replicates of a fit with few clusters merge. Their number changes the kind of none."""
     return (np.arange(replicates) % _MERGED_EVERY == 0) & (n * d * k > _TINY)
