@@ -40,6 +40,21 @@ def mixture(n: int, d: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     return rng.standard_normal((k, d), np.float32)[labels] + rng.standard_normal((n, d), np.float32), labels
 
 
+def zipf_classes(n: int, d: int, classes: int) -> np.ndarray:
+    """float32 rows from separate classes whose sizes follow Zipf's law."""
+    rng, shares = np.random.default_rng(0), 1 / np.arange(1, classes + 1)
+    labels = rng.choice(classes, n, p=shares / shares.sum())
+    return (5 * rng.standard_normal((classes, d))[labels] + rng.standard_normal((n, d))).astype(np.float32)
+
+
+def lognormal(n: int, d: int) -> np.ndarray:
+    return np.random.default_rng(0).lognormal(0, 2, (n, d)).astype(np.float32)
+
+
+def unbalance() -> np.ndarray:
+    return np.loadtxt(DATA / "sipu/unbalance.data.gz", np.float32)
+
+
 def mnist_3000() -> np.ndarray:
     from scipy.io import loadmat
 

@@ -1,8 +1,8 @@
-"""The rows that a fit with `train_size` learns from."""
+"""Samples of the rows, for `train_size` and for a tree's branches."""
 
 import numpy as np
 
-from xclust._backends import pick, to_host
+from xclust._backends import Array, pick, to_host
 from xclust._kmeans.rows.rows import Rows
 
 
@@ -16,7 +16,16 @@ def sample_of(rows: Rows, size: int, stream: np.random.Generator, centers: tuple
     own = drawn[cuts[shards.rank] : cuts[shards.rank + 1]] - edges[shards.rank]
     own = own if counted is None else counted[own]
     weights = None if counted is None else pick(rows.weights, own) * rows.weight_unit
-    counts = np.diff(cuts).tolist()
-    sampled = rows.read(rows.source_of(own), rows.distance, rows.path, shards, counts, weights, centers)
+    return _subset(rows, own, np.diff(cuts).tolist(), weights, centers)
+
+
+def reweighted(rows: Rows, weights: np.ndarray, centers: tuple[int, int]) -> Rows:
+    """The rows whose new `weights` are positive, with those."""
+    own = np.flatnonzero(weights)
+    return _subset(rows, own, rows.shards.gather(len(own)), weights[own], centers)
+
+
+def _subset(rows: Rows, own: np.ndarray, counts: list[int], weights: Array, centers: tuple[int, int]) -> Rows:
+    sampled = rows.read(rows.source_of(own), rows.distance, rows.path, rows.shards, counts, weights, centers)
     sampled.pins = None if rows.pins is None else rows.pins[own]
     return sampled
