@@ -19,6 +19,7 @@ SUITES = {
         "kmeans": "kmeans_cpu.rows",
         "portable": "kmeans_cpu.portable_rows",
         "tables": "codebooks.table_rows",
+        "lopsided": "codebooks.lopsided_rows",
         "search": "codebooks.search_rows",
         "huge": "codebooks.huge_rows",
         "batches": "batches.cpu_rows",

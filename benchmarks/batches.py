@@ -74,7 +74,7 @@ def batch_row(
     fit = partial(xclust.kmeans_batch, x, k, max_iter=iterations, random_state=0)
     title = f"{name}: {count} problems of {n:,}×{d}, k = {k}, {iterations} iterations from random rows"
     row, answers = race(
-        title, partial(fit, init="random", tol=0), peers | {"xclust's defaults": fit}, **timing
+        title, partial(fit, init="random", n_init=1, tol=0), peers | {"xclust's defaults": fit}, **timing
     )
     batch, default = answers.pop("xclust"), answers.pop("xclust's defaults")
     inertia, row.checks["wrong labels"] = audit(x, batch.centers, batch.labels)
@@ -88,7 +88,7 @@ def cpu_rows() -> Iterator[Row]:
     for name, shape in SHAPES.items():
         x, job = problems(name, shape, "cpu"), shape[3:]
         with xclust.use_kernels("fused"):  # fills the cache, as a program's first seconds of calls do
-            xclust.kmeans_batch(x[:2, :1000], 4, random_state=0)
+            xclust.kmeans_batch(x[:2, :1000], 4, init="k-means++", random_state=0)
         if name == "B3":
             peers = {"faiss": faiss_quantizer(x, *job) if find_spec("faiss") else None}
         else:

@@ -30,7 +30,9 @@ def rows() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     x = rng.standard_normal((30_000, 64), np.float32)
     for k in (256, 32):
-        fit = partial(xclust.kmeans, n_clusters=k, n_init=1, max_iter=30, tol=0, random_state=0)
+        fit = partial(
+            xclust.kmeans, n_clusters=k, init="k-means++", n_init=1, max_iter=30, tol=0, random_state=0
+        )
         title = f"k-means, 30,000×64, k = {k}"
         yield from _cliff(
             f"{title}, 1e20 in every hundredth row", fit, x, _with(x, slice(None, None, 100), 1e20)

@@ -11,7 +11,16 @@ from scipy.spatial.distance import cdist
 from superkmeans import SuperKMeans
 
 import xclust
-from benchmarks import data, kmeans_cpu
+from benchmarks import data
+from benchmarks.kmeans_cpu import (
+    CODEBOOK_PEERS,
+    PLUS_PLUS,
+    fit_row,
+    fixed_start,
+    inertia_of,
+    peak_bytes,
+    present,
+)
 from benchmarks.timing import Row, race
 from xclust._kmeans import starts
 
@@ -41,17 +50,54 @@ def search_rows() -> Iterator[Row]:
         yield race(f"S2 predict, {count}×384, k = 4,096", predict, peers, rounds=7)[0]
 
 
-def _inertia(x: np.ndarray, centers: np.ndarray) -> float:
-    """By faiss's labels, in float64."""
-    return float(np.square(x - centers[faiss.knn(x, centers, 1)[1][:, 0]]).sum(dtype=np.float64))
-
-
 def table_rows() -> Iterator[Row]:
-    """C6 and C7; then T1, whose flat peer is C7's."""
-    for flat in kmeans_cpu.table_rows():
-        yield flat
-        if flat.workload.startswith("C7"):
-            yield from _tree_rows(flat)
+    """Large k on the token tables of two public models."""
+    for x in present("C6", data.gpt2_table):
+        title, options = "C6 GPT-2 table, to convergence", PLUS_PLUS | {"n_init": 1}
+        yield (converged := fit_row(title, x, 1024, options, CODEBOOK_PEERS, with_default=True))
+        if converged.peers["SuperKMeans"]:
+            yield from (_as_good_row(x, converged, init) for init in ("k-means++", "tree"))
+    for x in present("C7", data.minilm_table):
+        yield (
+            flat := fit_row(
+                "C7 MiniLM table, 10 iterations", x, 8192, fixed_start(x, 8192, 10), CODEBOOK_PEERS
+            )
+        )
+        yield from _tree_rows(flat)
+
+
+def _peers_inertia(row: Row) -> float:
+    return float(row.checks["inertia"] * row.checks["SuperKMeans inertia ratio"])
+
+
+def _as_good_row(x: np.ndarray, converged: Row, init: str) -> Row:
+    """The fit with the fewest iterations that reaches SuperKMeans' inertia, if ten do."""
+    fit = partial(xclust.kmeans, x, 1024, init=init, n_init=1, random_state=0)
+    iterations = next(
+        (count for count in range(10) if fit(max_iter=count).inertia <= _peers_inertia(converged)), 10
+    )
+    title = f"C6 until SuperKMeans' inertia: init={init!r}, max_iter={iterations}"
+    row, answers = race(title, partial(fit, max_iter=iterations), {}, rounds=1)
+    row.peers = {name: converged.peers[name] for name in CODEBOOK_PEERS}
+    row.checks |= {"inertia": answers["xclust"].inertia, "SuperKMeans inertia": _peers_inertia(converged)}
+    return row
+
+
+def lopsided_rows() -> Iterator[Row]:
+    """A tree and three iterations, beside k-means++ to convergence. Inertias are means of five seeds."""
+    for name, load, k in [
+        ("BANKING77", data.banking77, 1024),
+        ("Classes of Zipf's sizes", partial(data.zipf_classes, 30_000, 32, 1000), 1024),
+        ("Lognormal rows", partial(data.lognormal, 30_000, 8), 1024),
+        ("SIPU unbalance", data.unbalance, 8),
+    ]:
+        for x in present(name, load):
+            flat = partial(xclust.kmeans, x, k, n_init=1, **PLUS_PLUS)
+            tree = partial(flat, init="tree", max_iter=3)
+            row, _ = race(f"{name}: {len(x):,}×{x.shape[1]}, k = {k:,}, a tree", tree, {"k-means++": flat})
+            ours, theirs = (sum(fit(random_state=seed).inertia for seed in range(5)) for fit in (tree, flat))
+            row.checks["inertia over k-means++'s"] = ours / theirs
+            yield row
 
 
 def _tree_rows(flat: Row) -> Iterator[Row]:
@@ -60,8 +106,8 @@ def _tree_rows(flat: Row) -> Iterator[Row]:
     title = "T1 MiniLM table, k = 8,192, a tree and 3 iterations"
     row, answers = race(title, partial(fit, max_iter=3), {}, rounds=1)
     row.peers = flat.peers
-    row.checks["inertia"] = _inertia(x, answers["xclust"].centers)
-    row.checks["SuperKMeans inertia"] = flat.checks["inertia"] * flat.checks["SuperKMeans inertia ratio"]
+    row.checks["inertia"] = answers["xclust"].inertia
+    row.checks["SuperKMeans inertia"] = _peers_inertia(flat)
     yield row
 
     def alone() -> xclust.KMeansResult:
@@ -76,10 +122,10 @@ def _tree_rows(flat: Row) -> Iterator[Row]:
     row, answers = race(
         "T1 the tree alone, with exact labels, against a hierarchical fit", alone, peers, rounds=1
     )
-    row.checks["seconds to the centres"] = (until := float(np.median(times[1:])))
+    row.checks["seconds to the centres"] = (until := float(times[-1]))
     row.checks["SuperKMeans over those"] = row.peers["SuperKMeans"] / until
-    row.checks["inertia"] = _inertia(x, answers["xclust"].centers)
-    row.checks["SuperKMeans inertia"] = _inertia(x, answers["SuperKMeans"])
+    row.checks["inertia"] = answers["xclust"].inertia
+    row.checks["SuperKMeans inertia"] = inertia_of(x, answers["SuperKMeans"])
     yield row
 
 
@@ -87,6 +133,6 @@ def huge_rows() -> Iterator[Row]:
     x, results = data.embeddings(10**6, 128), []
     fit = partial(xclust.kmeans, x, 65_536, init="tree", n_init=1, max_iter=0, random_state=0)
     row, _ = race("1,000,000×128, k = 65,536, the tree alone", fit, {}, rounds=1)
-    row.checks["peak beyond x, over x"] = kmeans_cpu.peak_bytes(lambda: results.append(fit())) / x.nbytes
+    row.checks["peak beyond x, over x"] = peak_bytes(lambda: results.append(fit())) / x.nbytes
     row.checks["empty clusters"] = int(np.sum(results[0].sizes == 0))
     yield row

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.metrics import pairwise_distances_argmin_min
 
 import xclust
 from benchmarks import data
-from benchmarks.timing import Row, python_call, race
+from benchmarks.timing import LONG_CALL, Row, python_call, race
 
 Fit = Callable[[], tuple[np.ndarray, np.ndarray]]  # labels and centres
 
@@ -25,6 +26,12 @@ def audit(x: np.ndarray, labels: np.ndarray, centers: np.ndarray) -> tuple[float
         for chosen in (pairwise_distances_argmin_min(x, centers)[0], labels)
     )
     return float(least.sum()), int(np.count_nonzero(own > least * (1 + 1e-5)))
+
+
+def inertia_of(x: np.ndarray, centers: np.ndarray) -> float:
+    """In float64, by xclust's labels: `audit` checks those, and takes several times as long."""
+    labels = xclust.KMeansResult.from_centers(centers).predict(x)
+    return float(np.square(x - centers[labels]).sum(dtype=np.float64))
 
 
 def _estimator(module: str, x: np.ndarray, k: int, options: dict[str, Any]) -> Fit | None:
@@ -48,7 +55,7 @@ def _faiss(x: np.ndarray, k: int, options: dict[str, Any]) -> Fit | None:
             max_points_per_centroid=len(x),
             min_points_per_centroid=1,
         )
-        model.train(x, init_centroids=options.get("init"))
+        model.train(x, init_centroids=None if isinstance(options["init"], str) else options["init"])
         return model.assign(x)[1], model.centroids
 
     return fit
@@ -65,12 +72,31 @@ def _superkmeans(x: np.ndarray, k: int, options: dict[str, Any]) -> Fit | None:
     return lambda: (np.zeros(len(x), int), model().train(x))
 
 
+def _faiss_superkmeans(x: np.ndarray, k: int, options: dict[str, Any]) -> Fit | None:
+    """As `_superkmeans`."""
+    if not find_spec("faiss") or not hasattr(faiss := import_module("faiss"), "SuperKmeans"):
+        return None
+
+    def fit() -> tuple[np.ndarray, np.ndarray]:
+        model = faiss.SuperKmeans(
+            x.shape[1], k, niter=10, max_points_per_centroid=len(x), min_points_per_centroid=1
+        )
+        model.train(x)
+        return np.zeros(len(x), int), model.centroids
+
+    return fit
+
+
 PEERS = {
     "scikit-learn": partial(_estimator, "sklearn.cluster"),
     "scikit-learn-intelex": partial(_estimator, "sklearnex.cluster"),
     "faiss": _faiss,
     "SuperKMeans": _superkmeans,
+    "faiss's SuperKMeans": _faiss_superkmeans,
 }
+CODEBOOK_PEERS = ("SuperKMeans", "faiss's SuperKMeans")
+PLUS_PLUS = {"init": "k-means++", "random_state": 0}
+DEFAULT = "xclust's default call"
 GENERAL_PEERS = ("scikit-learn", "scikit-learn-intelex", "faiss", "xclust without numba")
 
 
@@ -95,7 +121,11 @@ def fit_row(
     options: dict[str, Any],
     against: Sequence[str] = GENERAL_PEERS,
     path: str = "auto",
+    *,
+    with_default: bool = False,
 ) -> Row:
+    """`options` name the start and the replicates, so that the peers do equal work."""
+
     def ours(kernels: str = path) -> tuple[np.ndarray, np.ndarray]:
         with xclust.use_kernels(kernels):
             result = xclust.kmeans(x, k, **options)
@@ -104,21 +134,28 @@ def fit_row(
     peers = {
         name: PEERS[name](x, k, options) if name in PEERS else partial(ours, "portable") for name in against
     }
+    if with_default:
+        peers[DEFAULT] = lambda: attrgetter("labels", "centers")(xclust.kmeans(x, k, random_state=0))
     title = f"{title}: {len(x):,}×{x.shape[1]:,}, k = {k:,}, R = {options['n_init']}"
     row, answers = race(title, ours, peers, rounds=15 if x.size < 10**4 else 5 if x.size < 2 * 10**7 else 1)
     inertia, row.checks["wrong labels"] = audit(x, *answers.pop("xclust"))
     row.checks["inertia"] = inertia
-    row.checks |= {f"{name} inertia ratio": audit(x, *found)[0] / inertia for name, found in answers.items()}
-    row.checks["peak MB beyond x"] = peak_bytes(ours) / 1e6
+    row.checks |= {
+        f"{name} inertia ratio": inertia_of(x, found[1]) / inertia for name, found in answers.items()
+    }
+    if with_default:
+        row.checks["default call's seconds"] = row.peers[DEFAULT]
+    if row.seconds < LONG_CALL:
+        row.checks["peak MB beyond x"] = peak_bytes(ours) / 1e6
     return row
 
 
-def _fixed(x: np.ndarray, k: int, iterations: int) -> dict[str, Any]:
+def fixed_start(x: np.ndarray, k: int, iterations: int) -> dict[str, Any]:
     start = x[np.random.default_rng(0).choice(len(x), k, replace=False)]
     return {"init": start, "n_init": 1, "max_iter": iterations, "tol": 0}
 
 
-def _present(title: str, load: Callable[[], np.ndarray]) -> Iterator[np.ndarray]:
+def present(title: str, load: Callable[[], np.ndarray]) -> Iterator[np.ndarray]:
     try:
         x = load()
     except FileNotFoundError as error:
@@ -128,8 +165,8 @@ def _present(title: str, load: Callable[[], np.ndarray]) -> Iterator[np.ndarray]
 
 
 def _real_row(title: str, load: Callable[[], np.ndarray], k: int, replicates: int) -> Iterator[Row]:
-    for x in _present(title, load):
-        yield fit_row(title, x, k, {"n_init": replicates, "random_state": 0})
+    for x in present(title, load):
+        yield fit_row(title, x, k, PLUS_PLUS | {"n_init": replicates}, with_default=True)
 
 
 def rows() -> Iterator[Row]:
@@ -142,8 +179,8 @@ def rows() -> Iterator[Row]:
             f"{name} {iterations} iterations",
             x,
             k,
-            _fixed(x, k, iterations),
-            [*GENERAL_PEERS, *["SuperKMeans"] * (name == "C3")],
+            fixed_start(x, k, iterations),
+            [*GENERAL_PEERS, *CODEBOOK_PEERS * (name == "C3")],
         )
         row.checks["share of ceiling"] = 2 * iterations * n * d * k / ceiling / row.seconds
         yield row
@@ -154,23 +191,13 @@ def portable_rows() -> Iterator[Row]:
     """C3 and C4 without numba, and what a fill value costs there."""
     for name, n, d, k, iterations in [("C3", 100_000, 128, 1024, 10), ("C4", 10**6, 8, 16, 20)]:
         x = data.mixture(n, d, k)[0]
-        yield fit_row(f"{name}, portable", x, k, _fixed(x, k, iterations), ["scikit-learn"], "portable")
+        yield fit_row(f"{name}, portable", x, k, fixed_start(x, k, iterations), ["scikit-learn"], "portable")
     clean = data.mixture(20_000, 64, 1)[0]
     filled = clean.copy()
     filled[::50, 3] = 9.97e36
-    fit = xclust.use_kernels("portable")(lambda x: xclust.kmeans(x, 100, **_fixed(x, 100, 20)))
+    fit = xclust.use_kernels("portable")(lambda x: xclust.kmeans(x, 100, **fixed_start(x, 100, 20)))
     peer = {"with 9.97e36 in every fiftieth row": partial(fit, filled)}
     yield race("20,000×64, k = 100, portable", partial(fit, clean), peer)[0]
-
-
-def table_rows() -> Iterator[Row]:
-    """Large k on the token tables of two public models."""
-    for x in _present("C6", data.gpt2_table):
-        yield fit_row(
-            "C6 GPT-2 table, to convergence", x, 1024, {"n_init": 1, "random_state": 0}, ["SuperKMeans"]
-        )
-    for x in _present("C7", data.minilm_table):
-        yield fit_row("C7 MiniLM table, 10 iterations", x, 8192, _fixed(x, 8192, 10), ["SuperKMeans"])
 
 
 def shape_rows(count: int = 20, seed: int = 0) -> Iterator[Row]:
@@ -184,20 +211,20 @@ def shape_rows(count: int = 20, seed: int = 0) -> Iterator[Row]:
             continue
         count -= 1
         x = data.mixture(n, d, k)[0] if count % 2 else rng.random((n, d), np.float32)
-        options = {"n_init": int(replicates), "max_iter": 30, "random_state": 0}
+        options = PLUS_PLUS | {"n_init": int(replicates), "max_iter": 30}
         yield fit_row("Clustered" if count % 2 else "Uniform", x, int(k), options, ["scikit-learn"])
 
 
 def scaling_rows() -> Iterator[Row]:
     large = data.embeddings(10**6, 128)
     for k, iterations in [(64, 10), (1024, 3)]:
-        options = _fixed(large[: 10**5], k, iterations)
+        options = fixed_start(large[: 10**5], k, iterations)
         fits = [partial(xclust.kmeans, x, k, **options) for x in (large[: 10**5], large)]
         title = f"100,000×128, k = {k:,}, {iterations} iterations"
         row, _ = race(title, fits[0], {"ten times the rows": fits[1]})
         row.checks["memory ratio"] = peak_bytes(fits[1]) / peak_bytes(fits[0])
         yield row
-    fit = partial(xclust.kmeans, large, 1024, n_init=1, max_iter=3, random_state=0)
+    fit = partial(xclust.kmeans, large, 1024, n_init=1, max_iter=3, **PLUS_PLUS)
     row, _ = race("1,000,000×128, k = 1,024, k-means++ and 3 iterations", fit, {}, rounds=1)
     row.checks["peak memory over x, x counted"] = 1 + peak_bytes(fit) / large.nbytes
     yield row

@@ -111,11 +111,11 @@ def watched(fit: Callable[[], Any]) -> dict[str, Any]:
 def fit_files(path: Path, rank: int, size: int) -> dict[str, Any]:
     parts = [np.load(file, mmap_mode="r") for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
     x = parts if path.is_dir() else parts[0]
-    return watched(lambda: xclust.kmeans(x, 100, n_init=1, max_iter=5, random_state=0))
+    return watched(lambda: xclust.kmeans(x, 100, init="k-means++", n_init=1, max_iter=5, random_state=0))
 
 
 def fit_by_command(path: Path, rank: int, size: int) -> dict[str, Any]:
-    flags = ["-k", "100", "--n-init", "1", "--max-iter", "5", "--seed", "0", "--json"]
+    flags = ["-k", "100", "--init", "k-means++", "--n-init", "1", "--max-iter", "5", "--seed", "0", "--json"]
     return watched(lambda: main(["fit", str(path), *flags]))
 
 

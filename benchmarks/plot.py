@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 PEERS = {"scikit-learn": "C0", "scikit-learn-intelex": "C9", "faiss": "C1", "torchmetrics": "C4"}
 PEERS |= {
     "SuperKMeans": "C3",
+    "faiss's SuperKMeans": "goldenrod",
     "flashlib": "C2",
     "flash-kmeans": "C8",
     "plain torch": "C7",

@@ -25,7 +25,7 @@ def tfidf_row() -> Row:
     x = data.banking77_tfidf()
     row, answers = race(
         f"P1 TF-IDF of BANKING77: {x.shape[0]:,}×{x.shape[1]:,}, k = 77, R = 10",
-        lambda: xclust.kmeans(x, 77, random_state=0).centers,
+        lambda: xclust.kmeans(x, 77, init="k-means++", n_init=10, random_state=0).centers,
         {"scikit-learn": lambda: KMeans(77, n_init=10, random_state=0).fit(x).cluster_centers_},
     )
     inertia = {name: np.square(pairwise_distances_argmin_min(x, c)[1]).sum() for name, c in answers.items()}
@@ -47,7 +47,7 @@ def documents() -> Any:
 
 def fit_documents(replicates: int) -> dict[str, float]:
     x, start = documents(), time.perf_counter()
-    xclust.kmeans(x, K, n_init=replicates, max_iter=3, random_state=0)
+    xclust.kmeans(x, K, init="k-means++", n_init=replicates, max_iter=3, random_state=0)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "seconds": time.perf_counter() - start,

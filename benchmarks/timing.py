@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 DATA = Path(os.environ.get("XCLUST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+LONG_CALL = 5  # seconds: on a CPU, another run would say little more
 
 
 @dataclass
@@ -40,7 +41,7 @@ def race(
 ) -> tuple[Row, dict[str, Any]]:
     """The median time of each contender after a first call, and what each returned, ours as "xclust".
 
-    `wait` blocks until the GPU is idle. On a CPU, a peer whose first call takes over five seconds runs once.
+    `wait` blocks until the GPU is idle. On a CPU, a contender whose first call is long runs only once.
     """
     calls = {"xclust": ours} | {name: call for name, call in peers.items() if call is not None}
     answers: dict[str, Any] = {}
@@ -70,7 +71,7 @@ def race(
             if name == "xclust":
                 raise
             print(f"{name} failed on {workload}: {error!r}", file=sys.stderr)
-    repeated = [name for name in first if name == "xclust" or first[name] <= 5 or wait]
+    repeated = [name for name in first if first[name] <= LONG_CALL or wait]
     # Taking turns spreads a machine's slow spells over all the contenders.
     turns = [{name: turn(name, 0.1) for name in repeated} for _ in range(rounds)]
     medians = first | {name: statistics.median(each[name] for each in turns) for name in repeated}
