@@ -20,7 +20,7 @@ def _rows(dtype: Any, n: int = 8, d: int = WIDE) -> Block:
 
 
 def _centers(k: int = 2, d: int = WIDE) -> np.ndarray:
-    return np.random.default_rng(1).random((1, k, d))
+    return np.random.default_rng(1).random((1, k, d), np.float32).astype(np.float64)
 
 
 def _frame(d: int = WIDE) -> Frame:

@@ -31,7 +31,7 @@ _BRANCHING_FROM = 64  # clusters: with fewer, one misplaced leaf costs much, and
 _BRANCH_ITERATIONS, _LEAF_ITERATIONS = 8, 5  # more gain less than one flat iteration does
 _ALIKE = 0.85  # branches within this ratio of rows share a batch: nearer 1 is less padding, and more batches
 _ROWS_PER_CENTER = 256  # in a sample: more hardly move a start
-# In D dimensions the best shares go as cost to the power D / (D + 2). This first guess suits all but the narrowest.
+# In D dimensions the best shares go as cost to the power D / (D + 2). This is a first guess.
 _FIRST_POWER = 0.9
 _ATTEMPTS, _WORTH_ANOTHER = 3, 0.03  # at the leaves; and the part of their cost that one must promise to save
 _TRUSTED_CHANGE = 0.7, 2.0  # of a share: under heavy tails, cost rises far faster than foreseen as leaves go

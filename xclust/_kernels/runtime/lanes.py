@@ -211,6 +211,17 @@ def emit_byte_products(available: list[str], builder: Any, sums: Any, a: Any, b:
     return _dot_instruction(builder, "vpdpbusd", ir.IntType(8), sums, a, b)
 
 
+def emit_short_byte_products(available: list[str], builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    """The same with AVX2, where each half of a lane is an int16 that takes two of the four products."""
+    entries = [builder.bitcast(value, ir.VectorType(ir.IntType(8), 4 * LANES)) for value in (a, b)]
+    halves = []
+    for half in (range(2 * LANES), range(2 * LANES, 4 * LANES)):
+        operands = [_shuffle(builder, each, each, half) for each in entries]
+        halves.append(_call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(_I16, LANES), *operands))
+    products = _shuffle(builder, halves[0], halves[1], range(2 * LANES))
+    return builder.bitcast(builder.add(builder.bitcast(sums, products.type), products), sums.type)
+
+
 def emit_pair_products(available: list[str], builder: Any, sums: Any, a: Any, b: Any) -> Any:
     """`sums` plus, in each lane, the dot product of the two int16 pairs that `a` and `b` hold there."""
     if "+avx512vnni" in available:
@@ -239,6 +250,9 @@ def add_pair_products(typing: Any, sums: Any, a: Any, b: Any) -> Any:
 
 
 @cache
-def has_byte_products() -> bool:
-    """Whether kernels are compiled for AVX-512 VNNI."""
-    return "+avx512vnni" in features(cpu_target.target_context)
+def byte_sum_bits() -> int:
+    """The width in which kernels sum products of bytes: 32 with AVX-512 VNNI, 16 with AVX2, or else 0."""
+    available = features(cpu_target.target_context)
+    if "+avx512bw" in available:  # whose int16 products are already as wide as AVX2's bytes
+        return 32 * ("+avx512vnni" in available)
+    return 16 * ("+avx2" in available)

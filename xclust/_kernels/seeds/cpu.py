@@ -6,7 +6,7 @@ import numpy as np
 
 from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import aligned_zeros
-from xclust._kernels.runtime.products import ROWS, VECTORS, block_products
+from xclust._kernels.runtime.products import ROWS, VECTORS, pair_products
 from xclust._kernels.runtime.threads import run_ranges
 from xclust._kernels.seeds.lattice import FARTHEST, Choice, Lattice, Round, in_groups
 
@@ -26,7 +26,7 @@ def _measure(
         squares = all_squares[problem]
         own = squares[block * ROWS : (block + 1) * ROWS]
         for first in range(problem * each, (problem + 1) * each, VECTORS):
-            block_products(blocks[problem, block], candidates, first, False, products)
+            pair_products(first, blocks[problem, block], candidates, products)
             for vector in range(VECTORS):
                 found, square = distances[first + vector, block * ROWS :], squares[drawn[first + vector]]
                 for row in range(ROWS):

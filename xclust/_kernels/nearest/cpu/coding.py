@@ -17,11 +17,15 @@ import numpy as np
 from xclust._kernels.costs.cpu import Points, point_entry, shift_and_factor
 from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import aligned_zeros, squared
+from xclust._kernels.runtime.products import RUN
 
 LENGTH = 32500.0  # of a vector of codes: entries fit int16, and whole scores the bits of a positive float32
 _FLOAT32_STEPS = 1e-6  # covers the float32 arithmetic from a product to a bound
 _UNDERFLOW = 1e-30
 _BYTE_ERROR = 0.008  # r for bytes: that of normal entries, whose largest is 3.5 times their usual size
+_RUN_ERROR = 0.012  # the same for bytes that are summed in int16
+# Of the 2 RUN codes in one int16 sum, before rounding. By Cauchy and Schwarz that sum is then at most 181².
+_RUN_LENGTH = 181 - math.sqrt(2 * RUN) / 2
 
 
 class Coded(NamedTuple):
@@ -89,23 +93,41 @@ def encode_rows(
 
 
 @lean_kernel
+def _step_for_int16(padded: np.ndarray, signed: bool) -> float:
+    """The least step with which `byte_products` stays exact in int16."""
+    longest = widest = low = high = 0.0
+    for word in range(len(padded) // 4):
+        a, b, c, d = padded[4 * word], padded[4 * word + 1], padded[4 * word + 2], padded[4 * word + 3]
+        if word % RUN == 0:
+            low = high = 0.0
+        low, high = low + (a * a + b * b), high + (c * c + d * d)
+        longest, widest = max(longest, max(low, high)), max(widest, max(abs(a) + abs(b), abs(c) + abs(d)))
+    # Two unsigned bytes of 255 times signed ones whose sizes total 127, and 1 from rounding, fit int16.
+    return max(math.sqrt(longest) / _RUN_LENGTH, widest / 127 if signed else 0.0)
+
+
+@lean_kernel
 def encode_bytes(
     points: Points, origin: np.ndarray, scale: float, coded: Coded, codes: np.ndarray, offset: int,
-    vector: np.ndarray, start: int, stop: int,
+    in_runs: bool, vector: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """As `encode_rows`, in bytes from -127 to 127 plus `offset`. Here |v| counts the error too."""
-    bits = vector.view(
-        np.int64
-    )  # magnitudes are in the same order as their bits, whose maximum takes vectors
+    """As `encode_rows`, in bytes from -127 to 127 plus `offset`. Here |v| counts the error too.
+
+    `in_runs` is for sums in int16. `vector` is scratch, of zeros, as long as a row of `codes`.
+    """
+    usual = _RUN_ERROR if in_runs else _BYTE_ERROR
+    bits = vector.view(np.int64)  # magnitudes are in the order of their bits, whose maximum takes vectors
     for row in range(start, stop):
         shift, factor = shift_and_factor(points, row)
         values, out, square, error, top = points.x[row], codes[row], 0.0, 0.0, 0
-        for column in range(len(vector)):
+        for column in range(len(values)):
             vector[column] = (point_entry(values[column], shift, factor) - origin[column]) * scale
             square += vector[column] * vector[column]
         for column in range(len(vector)):
             top = max(top, bits[column] & 0x7FFFFFFFFFFFFFFF)
         step = max(np.int64(top).view(np.float64), _UNDERFLOW) / 127
+        if in_runs:
+            step = max(step, _step_for_int16(vector, offset == 0))
         per_step = 1 / step
         for column in range(len(vector)):
             exact = vector[column] * per_step
@@ -114,9 +136,7 @@ def encode_bytes(
             error += (exact - rounded) * (exact - rounded)
         error *= step * step
         reach = math.sqrt(square) + math.sqrt(error)
-        margin = (
-            (_BYTE_ERROR * reach * reach + error / _BYTE_ERROR) / 2 + square * _FLOAT32_STEPS + _UNDERFLOW
-        )
+        margin = (usual * reach * reach + error / usual) / 2 + square * _FLOAT32_STEPS + _UNDERFLOW
         coded.step[row], coded.low[row], coded.slack[row] = step, square / 2 - margin, 2 * margin
 
 

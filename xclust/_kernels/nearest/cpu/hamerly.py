@@ -16,8 +16,8 @@ from xclust._kernels.costs.cpu import Points, points_of
 from xclust._kernels.nearest.cpu import coding
 from xclust._kernels.nearest.cpu.coding import Coded, blank_codes
 from xclust._kernels.nearest.cpu.hamerly_kernels import RowBounds, Targets, new_block_scratch, search_blocks
-from xclust._kernels.runtime.lanes import has_byte_products
-from xclust._kernels.runtime.products import ROWS, VECTORS
+from xclust._kernels.runtime.lanes import byte_sum_bits
+from xclust._kernels.runtime.products import ROWS, RUN, VECTORS
 from xclust._kernels.runtime.threads import run_ranges
 from xclust._kernels.state import Assignment
 
@@ -30,7 +30,7 @@ _PILOT_ROWS, _SAMPLED_ROWS = 2 * ROWS, 1024
 
 
 def suits_bytes(d: int) -> bool:
-    return has_byte_products() and d in _SUITS_BYTES
+    return byte_sum_bits() > 0 and d in _SUITS_BYTES
 
 
 def encoded(points: Points, origin: np.ndarray, scale: float, in_bytes: bool, room: int = 0) -> Coded:
@@ -39,11 +39,11 @@ def encoded(points: Points, origin: np.ndarray, scale: float, in_bytes: bool, ro
     coded = blank_codes(room or n, -(-d // (4 if in_bytes else 2)))
     if in_bytes:
         codes, offset = coded.pairs.view(np.uint8), 0 if room else 128
-        encode = partial(coding.encode_bytes, points, origin, scale, coded, codes, offset)
+        encode = partial(coding.encode_bytes, points, origin, scale, coded, codes, offset, byte_sum_bits() == 16)
     else:
         frame = origin[None], np.zeros(1), scale
         encode = partial(coding.encode_rows, points, *frame, coded, coded.pairs.view(np.int16))
-    run_ranges(lambda start, stop: encode(np.empty(d), start, stop), n, n * (2 * d + 60))
+    run_ranges(lambda start, stop: encode(np.zeros(4 * coded.pairs.shape[1] if in_bytes else d), start, stop), n, n * (2 * d + 60))
     return coded
 
 
@@ -53,10 +53,19 @@ def as_targets(
     """The `centers` of these `clusters`, coded for scoring."""
     room = -(-max(1, len(clusters)) // VECTORS) * VECTORS
     coded = encoded(points_of(Block(centers)), origin, scale, in_bytes, room)
-    bias = coded.pairs.view(np.int8).sum(axis=1, dtype=np.int32) * np.int32(-128 * in_bytes)
+    biases = _biases(coded.pairs) if in_bytes else np.empty((0, 0), np.int32)
     return Targets(
-        coded, bias, np.pad(clusters, (0, room - len(clusters)), constant_values=-1), in_bytes, rest
+        coded, biases, np.pad(clusters, (0, room - len(clusters)), constant_values=-1), in_bytes, rest
     )
+
+
+def _biases(words: np.ndarray) -> np.ndarray:
+    entries = words.view(np.int8)
+    if byte_sum_bits() == 32:
+        return entries.sum(axis=1, dtype=np.int32, keepdims=True) * np.int32(-128)
+    halves = np.add(entries[:, ::2], entries[:, 1::2], dtype=np.int16).reshape(len(words), -1, 2)
+    sums = np.add.reduceat(halves, np.arange(0, words.shape[1], RUN), axis=1, dtype=np.int16)
+    return np.ascontiguousarray(sums * np.int16(-128)).view(np.int32)[..., 0].copy()  # which may wrap around
 
 
 class _Replicate:
@@ -103,6 +112,10 @@ class BlockSearch:
 
     def _targets(self, centers: np.ndarray, clusters: np.ndarray, rest: float) -> Targets:
         chosen = centers[clusters] if rest >= 0 else centers
+        # A fit's centres have the rows' precision. In their type too, they need no kernels of their own.
+        with np.errstate(over="ignore"):
+            like_rows = chosen.astype(self.points.x.dtype, copy=False)
+        chosen = like_rows if (like_rows == chosen).all() else chosen
         return as_targets(chosen, self.origin, self.scale, self.in_bytes, clusters, rest)
 
     def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:

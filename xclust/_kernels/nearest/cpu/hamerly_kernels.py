@@ -9,9 +9,9 @@ from xclust._kernels.costs.cpu import Points, nearer_of, rough_distance
 from xclust._kernels.nearest.cpu.coding import Coded
 from xclust._kernels.nearest.cpu.scores import compete, score_of
 from xclust._kernels.runtime import lanes
-from xclust._kernels.runtime.jit import lean_kernel, unrolled
-from xclust._kernels.runtime.lanes import LANES, aligned_zeros, load, repeat, store
-from xclust._kernels.runtime.products import ROWS, VECTORS, block_products
+from xclust._kernels.runtime.jit import lean_kernel
+from xclust._kernels.runtime.lanes import LANES, aligned_zeros, load, store
+from xclust._kernels.runtime.products import ROWS, VECTORS, byte_products, pair_products
 
 _SLIGHTLY = 1e-6  # relative: covers a bound's float32 roundings
 
@@ -20,7 +20,7 @@ class Targets(NamedTuple):
     """The centres that a pass scores, padded to a multiple of `VECTORS`."""
 
     coded: Coded
-    bias: np.ndarray  # what a row's unsigned bytes add to a product, negated
+    biases: np.ndarray  # what rows' unsigned bytes add to a product, negated, as `byte_products` takes it
     clusters: np.ndarray
     in_bytes: bool
     rest: float  # no other centre has moved farther; -1 if there is no other
@@ -66,7 +66,10 @@ def score_block(targets: Targets, scratch: BlockScratch) -> None:
     """Every score, and each row's best two."""
     coded, floats = targets.coded, scratch.floats
     for first in range(0, len(targets.clusters), VECTORS):
-        block_products(scratch.block, coded.pairs, first, targets.in_bytes, scratch.products)
+        if targets.in_bytes:
+            byte_products(first, scratch.block, coded.pairs, scratch.products, targets.biases)
+        else:
+            pair_products(first, scratch.block, coded.pairs, scratch.products)
         for panel in range(0, ROWS, LANES):
             steps, best, second = (
                 load(floats, panel),
@@ -76,10 +79,7 @@ def score_block(targets: Targets, scratch: BlockScratch) -> None:
             place = load(scratch.places, panel)
             for vector in range(VECTORS):
                 target = first + vector
-                products = lanes.add_ints(
-                    load(scratch.products, vector * ROWS + panel), repeat(targets.bias, target)
-                )
-                score = score_of(products, steps, coded, target)
+                score = score_of(load(scratch.products, vector * ROWS + panel), steps, coded, target)
                 store(scratch.scores, target * ROWS + panel, score)
                 best, second, place = compete(score, target, (best, second, place))
             store(floats, ROWS + panel, best)
@@ -149,7 +149,6 @@ def _settle(
     return measured
 
 
-@unrolled
 @lean_kernel
 def search_blocks(
     points: Points, rows: Coded, centers: np.ndarray, drift: np.ndarray, targets: Targets, bounds: RowBounds,
