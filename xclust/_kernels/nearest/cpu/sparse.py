@@ -14,6 +14,8 @@ from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
 from xclust._kernels.runtime.threads import run_tasks, thread_count
 
+_AHEAD = np.uint64(32)  # entries: a large panel is beyond the nearer caches, so its lines are asked for early
+
 
 @lean_kernel
 def _rank_rows(
@@ -21,7 +23,7 @@ def _rank_rows(
     panel: np.ndarray, sums: np.ndarray, start: int, stop: int,
 ) -> None:  # fmt: skip
     """A base is this `share` of |c|². `panel` (d, lanes) and `sums` (2, lanes) are scratch, of zeros."""
-    zeros = lanes.load(sums, LANES)
+    zeros, last = lanes.load(sums, LANES), np.uint64(max(1, len(entries.columns)) - 1)
     for first in range(0, len(centers), LANES):
         count, squares = min(LANES, len(centers) - first), zeros
         own, bases = centers[first:], ranking.bases[first:]
@@ -37,6 +39,9 @@ def _rank_rows(
         for row in range(start, stop):
             products = zeros
             for entry in range(entries.starts[row], entries.starts[row + 1]):
+                ahead = entries.columns[min(entry + _AHEAD, last)] * LANES
+                lanes.prefetch(panel, ahead)
+                lanes.prefetch(panel, ahead + LANES // 2)
                 line = lanes.load(panel, entries.columns[entry] * LANES)
                 products = lanes.multiply_add_doubles(lanes.repeat(entries.values, entry), line, products)
             lanes.store(sums, 0, products)
