@@ -1,4 +1,4 @@
-"""Clustering scores for PyTorch training loops, as torchmetrics metrics."""
+"""For PyTorch training loops: clustering scores as torchmetrics metrics, and quantizers as modules."""
 
 import sys as _sys
 
@@ -7,6 +7,7 @@ from xclust._migration import name_classes_publicly as _name_classes_publicly
 
 try:
     from xclust.torch.probe import KMeansProbe
+    from xclust.torch.quantizers import ResidualQuantizer, VectorQuantizer
     from xclust.torch.scores import ClusteringScores
 except ModuleNotFoundError as error:
     if error.name not in ("torch", "torchmetrics"):
@@ -15,6 +16,6 @@ except ModuleNotFoundError as error:
         f"xclust.torch needs {error.name}; install xclust[torch]", name=error.name
     ) from None
 
-__all__ = ["ClusteringScores", "KMeansProbe"]
+__all__ = ["ClusteringScores", "KMeansProbe", "ResidualQuantizer", "VectorQuantizer"]
 _name_classes_publicly(_sys.modules[__name__])
 _keep_eager(_sys.modules[__name__])
