@@ -23,6 +23,7 @@ SUITES = {
         "search": "codebooks.search_rows",
         "huge": "codebooks.huge_rows",
         "batches": "batches.cpu_rows",
+        "streams": "streams.rows",
         "bounds": "constraints.rows",
         "sparse": "sparse.rows",
         "sparse-memory": "sparse.memory_rows",
@@ -46,7 +47,7 @@ SUITES = {
 }
 LIBRARIES = (
     *("numpy", "numba", "torch", "triton", "cupy", "scikit-learn", "torchmetrics"),
-    *("faiss", "superkmeans", "k-means-constrained", "flash", "cuml", "xclust"),
+    *("faiss", "superkmeans", "k-means-constrained", "flash", "cuml", "vector-quantize", "xclust"),
 )
 
 

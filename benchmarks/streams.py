@@ -97,7 +97,10 @@ def peers(n_codes: int, dim: int) -> dict[str, Callable[[], nn.Module]]:
     if not find_spec("vector_quantize_pytorch"):
         return {}
     plain = partial(import_module("vector_quantize_pytorch").VectorQuantize, dim, n_codes)
-    return {PEER: plain, f"{PEER} with revival": partial(plain, kmeans_init=True, dead_code_threshold_ratio=0.1)}
+    return {
+        PEER: plain,
+        f"{PEER} with revival": partial(plain, kmeans_init=True, dead_code_threshold_ratio=0.1),
+    }
 
 
 def training_step(quantizer: nn.Module, batches: Iterator[torch.Tensor], mode: Any = "auto") -> None:
@@ -152,7 +155,9 @@ def autoencoder_rows() -> Iterator[Row]:
         checks[f"{name} codes in use"], checks[f"{name} test error"] = autoencoder(make, images)
         seconds[name] = time.perf_counter() - start
     own = seconds.pop("xclust") or 0.0
-    yield Row("An epoch of a small autoencoder on MNIST, 256 codes", own, own, seconds or {PEER: None}, checks)
+    yield Row(
+        "An epoch of a small autoencoder on MNIST, 256 codes", own, own, seconds or {PEER: None}, checks
+    )
 
 
 def rows() -> Iterator[Row]:

@@ -22,6 +22,8 @@ NEEDS = {
     "token_merging.py": (["torch"], 0.5),
     "quantisation.py": ([], 0.6),
     "category_discovery.py": ([], 0.7),
+    "vq_autoencoder.py": (["torchmetrics"], 0.5),
+    "semantic_ids.py": (["torchmetrics"], 0.6),
 }
 
 
@@ -31,7 +33,8 @@ def test_example_finds_clusters(name, data_file, tmp_path, monkeypatch, capsys):
     modules, least = NEEDS[name]
     for module in modules:
         pytest.importorskip(module)
-    arguments = [str(data_file("banking77_minilm.npz"))] if name == "sentence_embeddings.py" else []
+    on_sentences = name in ("sentence_embeddings.py", "semantic_ids.py")
+    arguments = [str(data_file("banking77_minilm.npz"))] if on_sentences else []
     monkeypatch.setattr(sys, "argv", [name, *arguments])
     monkeypatch.chdir(tmp_path)
     sanity_check = pytest.warns(UserWarning, match="has 128 rows, fewer than n_clusters=150")

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from xclust._backends import as_array, namespace, to_float64
+from xclust._backends import as_array, guest, namespace, to_float64
 
 State = dict[str, Any]
 
@@ -70,6 +70,8 @@ def estimator_state(state: State) -> State:
         if tally.get("centers") is None:  # the first release did not follow edited centres
             centers = to_float64(as_array(state["cluster_centers_"]))
             tally["centers"] = namespace(centers).asarray(centers, copy=True)
+        with guest(weights := tally["weights"]):
+            state["counts_"] = namespace(weights).asarray(weights[:, 0], copy=True)
     return state
 
 

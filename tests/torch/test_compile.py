@@ -64,6 +64,29 @@ def test_a_compiled_step_gives_the_eager_result_and_compiles_once(offered):
     assert ours(offered) == []
 
 
+def test_a_quantizer_is_one_graph_break_and_compiles_nothing_again(offered):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = xclust.torch.VectorQuantizer(8, 4, random_state=0)
+            self.second = xclust.torch.ResidualQuantizer(8, 4, 2, random_state=0)
+
+        def forward(self, x):
+            quantized, _, first = self.first(x.sin(), x[:, 0] > -1)
+            quantized, _, second = self.second(quantized + x)
+            return quantized.square().sum() + first + second
+
+    graphs, generator, eager = [], torch.Generator().manual_seed(0), Model()
+    compiled = torch.compile(Model(), backend=lambda graph, inputs: graphs.append(graph) or graph)
+    for batch in range(4):  # a start from too few rows, and then revivals
+        x = torch.randn(6, 4, generator=generator, requires_grad=True)
+        with torch.compiler.set_stance("fail_on_recompile" if batch else "default"):
+            found = compiled(x)
+        assert found == (expected := eager(x))
+        assert torch.equal(*(torch.autograd.grad(loss, x)[0] for loss in (found, expected)))
+    assert (len(graphs), ours(offered)) == (3, [])
+
+
 def public_calls():
     for module in (xclust, xclust.metrics, xclust.torch, xclust.plot):
         for value in map(partial(getattr, module), module.__all__):

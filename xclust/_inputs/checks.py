@@ -1,6 +1,7 @@
 """Validation of what callers pass."""
 
-from collections.abc import Callable, Collection, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -46,6 +47,14 @@ def check_matrix(value: Any, name: str = "x", *, allow_no_rows: bool = False) ->
     """`value` as an (n, d) array of real numbers or a `LazyMatrix`. For its values, see `check_finite`."""
     if isinstance(value, LazyMatrix):
         array = value
+    elif _is_stream(value):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, whose rows are not all at hand. Pass them as an array "
+            "or a list of arrays, or cluster one batch at a time:\n"
+            "    model = xclust.KMeans(n_clusters)\n"
+            "    for batch in batches:\n"
+            "        model.partial_fit(batch)  # the rows alone, without their labels"
+        )
     elif _is_list_of_parts(value):
         array = check_parts(value, [f"part {index}" for index in range(len(value))], name)
     elif is_sparse(value):
@@ -82,6 +91,12 @@ def _check_sparse(value: Any, name: str) -> SparseRows:
         row = np.searchsorted(matrix.indptr, finite.argmin(), side="right") - 1
         raise ValueError(f"{name} has NaN or infinity in row {row}; drop or fill such values")
     return SparseRows(matrix, like)
+
+
+def _is_stream(value: Any) -> bool:
+    """Whether `value` hands out batches, as a generator or a DataLoader does."""
+    loaders = sys.modules.get("torch.utils.data")
+    return isinstance(value, (Iterator, loaders.DataLoader, loaders.IterableDataset) if loaders else Iterator)
 
 
 def _is_list_of_parts(value: Any) -> bool:

@@ -51,7 +51,9 @@ def nearest_codes(x: Tensor, centers: Tensor, cosine: bool) -> Tensor:
     distance, work = distance_named("euclidean"), Work(n * effort_of(k, d), 1, (_search_kernels(x, k),))
     with on_path(x, work, distance, Shards()) as (view, path):
         origin, factor, wide = (move_like(each, view) for each in (wide.mean(dim=0), factor, wide))
-        search = distance.new_search(path, Block(costs_on(path).adapt(view), factor=factor), Frame(origin, 0.5))
+        search = distance.new_search(
+            path, Block(costs_on(path).adapt(view), factor=factor), Frame(origin, 0.5)
+        )
         labels = Assignment.blank(wide, 1, n)
         search.assign(wide[None], Active(np.zeros(1, np.int64), wide), labels)
         return move_like(labels.current[0], x, torch.int64)

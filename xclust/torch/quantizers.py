@@ -97,19 +97,20 @@ class _Quantizer(nn.Module):
 
     def _check(self, z: Tensor, mask: Tensor | None) -> None:
         if not isinstance(z, Tensor) or not z.is_floating_point():
-            raise TypeError(f"z must be a tensor of floats, not {getattr(z, 'dtype', type(z).__name__)}")
+            raise TypeError(f"z must be a tensor of floats, not {_kind(z)}")
         if z.shape[-1:] != (self.dim,):
             raise ValueError(
                 f"z has shape {tuple(z.shape)}, but its last axis must have dim={self.dim} entries; "
                 "for channels first, pass z.movedim(1, -1)"
             )
         if z.device != self.centers.device:
-            raise ValueError(f"z is on {z.device}, but the codes on {self.centers.device}; call .to(z.device)")
+            raise ValueError(
+                f"z is on {z.device}, but the codes on {self.centers.device}; call .to(z.device)"
+            )
         if mask is None:
             return
         if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
-            kind = getattr(mask, "dtype", type(mask).__name__)
-            raise TypeError(f"mask must be a tensor of bools that is True for real rows, not {kind}")
+            raise TypeError(f"mask must be a tensor of bools that is True for real rows, not {_kind(mask)}")
         if mask.shape != z.shape[:-1]:
             raise ValueError(f"mask has shape {tuple(mask.shape)}, but z needs {tuple(z.shape[:-1])}")
 
@@ -151,7 +152,11 @@ class _Quantizer(nn.Module):
         ]
 
     def _shards(self) -> Shards:
-        if self.process_group is None and torch.distributed.is_available() and torch.distributed.is_initialized():
+        if (
+            self.process_group is None
+            and torch.distributed.is_available()
+            and torch.distributed.is_initialized()
+        ):
             return Shards(torch.distributed.group.WORLD)
         return Shards(self.process_group)
 
@@ -172,6 +177,10 @@ class _Quantizer(nn.Module):
         for centers, own in zip(self.centers.view(-1, self.n_codes, self.dim), codes.unbind(-1), strict=True):
             found += torch.where(own[..., None] >= 0, centers[own], 0.0)
         return found
+
+
+def _kind(value: object) -> str:
+    return str(value.dtype) if isinstance(value, Tensor) else type(value).__name__
 
 
 def _agree(state: list[Tensor], shards: Shards) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 
 from xclust._backends import Array, guest, move_like, restored, sum_by_label, to_float64, to_host
+from xclust._data.delivery import deliver
 from xclust._inputs.checks import check_choice, check_count, check_dense, check_matrix
 from xclust._inputs.columns import Columns, by_name, feature_columns
 from xclust._inputs.generators import generator_from
@@ -13,7 +14,8 @@ from xclust._inputs.lazy import in_memory
 from xclust._inputs.sparse import SparseRows
 from xclust._kmeans.codebook.codebook import Codebook
 from xclust._kmeans.estimator.conventions import Conventions
-from xclust._kmeans.estimator.online import Tally, absorb
+from xclust._kmeans.estimator.online import absorb, rows_as_centers
+from xclust._kmeans.estimator.tally import Tally
 from xclust._kmeans.fit import kmeans
 from xclust._kmeans.options import check_replicates, check_starts, check_weights
 from xclust._kmeans.result import KMeansResult
@@ -47,6 +49,8 @@ class KMeans(Conventions):
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
+    counts_ : float64 array of shape (n_clusters,)
+        The weight of the rows behind each centre. Set it with `cluster_centers_` to resume `partial_fit`.
     labels_ : int64 array of shape (n_samples,)
         After `partial_fit`, of the last batch.
     inertia_ : float
@@ -174,15 +178,22 @@ class KMeans(Conventions):
                 column = move_like(weights, to_float64(x[:0, :]))[:, None]
                 totals = sum_by_label(column, result.labels, self.n_clusters)[:, 0]
             self._tally = Tally.of(result.centers, totals)
+            self.counts_ = restored(deliver(totals, x, "float64"), X)
         return self
 
     def partial_fit(self, X: Data, y: object = None, sample_weight: Data | float | None = None) -> Self:
-        """Move each centre to the mean of all the rows that have joined it, those of this batch included.
+        """Take in a batch of rows. Batches may come in any order, and after `fit` they add to that fit.
 
-        The first batch is fitted in full, so it should be a fair sample. If it has fewer rows than clusters,
-        they join the centres of an array `init`. After `fit`, batches add to that fit.
-        `cluster_centers_` may be set before the first batch, and edited or reordered between batches.
-        "cityblock" is refused, since a median cannot be kept up from batches. `y` is ignored.
+        Each centre is the mean of all the rows that have joined it. Where a batch brings a new cluster, the
+        two that are most alike merge under the heavier one's number, and the new one takes the other number.
+        All other clusters keep theirs. "cityblock" is refused, as a median needs all rows. `y` is ignored.
+
+        The first batch is fitted in full. If it has fewer rows than clusters, they join the centres of an
+        array `init`, or else become centres, and the places left over are filled from later batches.
+
+        `cluster_centers_` may be set by hand. A centre with no rows behind it stays put until one joins it.
+        Between batches, reordered centres keep their own rows, and an edited centre is taken for the mean of
+        the rows that its cluster has had. `counts_` may be set too, or scaled down to forget old rows.
 
         Examples
         --------
@@ -210,14 +221,15 @@ class KMeans(Conventions):
                 )
             tally = getattr(self, "_tally", None) or Tally.of(self.cluster_centers_)
             starts, n_iter = self.cluster_centers_, getattr(self, "n_iter_", 0) + 1
+            counts = getattr(self, "counts_", None)
         else:
-            x, columns = check_matrix(X, "X"), None
+            x, columns, counts = check_matrix(X, "X"), None, None
             starts, n_iter = self._first_centers(X, x, sample_weight)
             tally = Tally.of(starts)
-        weights = _weights(sample_weight, x)
-        centers, self._tally = absorb(x, weights, starts, tally, distance.name, self.device)
-        labels, self.inertia_ = Codebook(centers, distance.name).score(x, weights, self.device)
-        self.cluster_centers_, self.labels_, self.n_iter_ = restored(centers, X), restored(labels, X), n_iter
+        new = absorb(x, _weights(sample_weight, x), starts, counts, tally, distance, self.device)
+        self.cluster_centers_, self.counts_ = restored(new.centers, X), restored(new.counts, X)
+        self.labels_, self.inertia_, self.n_iter_ = restored(new.labels, X), new.inertia, n_iter
+        self._tally = new.tally
         if not hasattr(self, "n_features_in_"):
             self._remember_columns(columns or feature_columns(X, x.shape[1]), x.shape[1])
         self._metric = distance.name
@@ -227,8 +239,11 @@ class KMeans(Conventions):
         """The centres that the first batch joins, and the iterations to count for it."""
         weights, k = _weights(sample_weight, x), check_count(self.n_clusters, "n_clusters")
         counted = x.shape[0] if weights is None else np.count_nonzero(to_host(weights))
-        if counted >= k or isinstance(self.init, str) or callable(self.init):
+        has_starts = not (isinstance(self.init, str) or callable(self.init))
+        if counted >= k or not (counted or has_starts):  # a fit refuses a batch of no weight
             return self.fit(X, None, sample_weight).cluster_centers_, self.n_iter_
+        if not has_starts:
+            return rows_as_centers(x, weights, k, distance_named(self.metric), self.device), 1
         # Too few rows for a fit, but the caller has given the starts.
         init = by_name(self.init, feature_columns(X, x.shape[1]), "init", "X")
         starts = check_starts(init, x.shape[1])

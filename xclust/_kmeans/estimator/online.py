@@ -1,83 +1,205 @@
-"""Moving the centres batch by batch (MacQueen, "Some methods for classification", 1967)."""
+"""One batch of `partial_fit`: its own clusters are merged with those so far, and then its rows join them.
 
-from dataclasses import dataclass
-from typing import Any
+The merge is by Ward's cost, so where a batch brings a new cluster, the two that are most alike make room for
+it. Each centre stays the mean of its rows (MacQueen, "Some methods for classification", 1967).
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xclust._backends import (
-    Array,
-    as_array,
-    move_like,
-    namespace,
-    pick,
-    sum_by_label,
-    to_float64,
-    to_host,
-)
+from xclust._backends import Array, move_like, namespace, pick, sum_by_label, to_float64, to_host
 from xclust._data.delivery import center_dtype, deliver
 from xclust._kernels.state import Rule
-from xclust._kmeans.codebook.codebook import Codebook
-from xclust._kmeans.rows.distances import distance_named
+from xclust._kmeans.estimator.tally import Tally, wide_copy
+from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.merging.ward import merge_clusters
+from xclust._kmeans.rows.distances import Distance
+from xclust._kmeans.rows.opening import open_rows
+from xclust._kmeans.rows.path import effort_of
+from xclust._kmeans.rows.rows import Rows
+from xclust._kmeans.seeding.plus_plus import plus_plus_starts
+
+_PASSES = 4  # over a batch, its seeding included
+_FEWEST_PIECES = (
+    16  # that a batch is cut into: more take longer, and with fewer a new cluster is easily missed
+)
 
 
-@dataclass(frozen=True)
-class Tally:
-    """The float64 mean of the points that each cluster has had, (k, d), and their total weight, (k, 1)."""
+class Absorbed(NamedTuple):
+    """An estimator's state after a batch. The arrays are beside the batch."""
 
-    means: Array
-    weights: Array
-    centers: Array = None  # a copy of those that the caller was given
-
-    @classmethod
-    def of(cls, centers: Array, weights: Array = None) -> "Tally":
-        """`centers` as the means of points of those total `weights`, by default of none."""
-        means = _wide_copy(centers)
-        if weights is None:
-            weights = np.zeros(means.shape[0])
-        return cls(means, move_like(to_float64(weights), means)[:, None], means)
-
-    def following(self, centers: Array) -> "Tally":
-        """This tally for float64 `centers` on the current device, which the caller may have edited.
-
-        One that has only changed places takes its rows along. A new one stands for the rows of its place.
-        """
-        if centers.shape != self.centers.shape:
-            return Tally.of(centers)
-        xp, given = namespace(centers), move_like(self.centers, centers)
-        if xp.all(kept := xp.all(centers == given, axis=1)):
-            return self
-        places = {center.tobytes(): place for place, center in enumerate(to_host(given))}
-        found = np.array([places.get(center.tobytes(), -1) for center in to_host(centers)])
-        sources = np.where(to_host(kept) | (found < 0), np.arange(len(found)), found)
-        means, weights = (pick(move_like(each, centers), sources) for each in (self.means, self.weights))
-        return Tally(xp.where(move_like(found < 0, centers)[:, None], centers, means), weights)
+    centers: Array
+    counts: Array
+    tally: Tally
+    labels: Array
+    inertia: float
 
 
-def _wide_copy(centers: Array) -> Array:
-    wide = to_float64(as_array(centers))
-    return namespace(wide).asarray(wide, copy=True)
+class _Clusters(NamedTuple):
+    means: Array  # (k, d)
+    weights: np.ndarray  # (k,)
+
+    def joined_by(self, rows: Rows, labels: Array, weights: np.ndarray) -> "_Clusters":
+        """These clusters with the `rows` of those `weights` added."""
+        xp, k = rows.xp, len(self.weights)
+        sums = rows.cluster_sums(labels, move_like(weights, rows.like), k)
+        gained = np.bincount(to_host(labels), weights, k)
+        totals = self.weights + gained
+        before, after, hit = (
+            move_like(each[:, None], sums) for each in (self.weights, np.where(totals, totals, 1), gained > 0)
+        )
+        return _Clusters(xp.where(hit, (self.means * before + sums) / after, self.means), totals)
+
+
+@contextmanager
+def _opened(x: Array, weights: Array, k: int, distance: Distance, device: Any) -> Iterator[Rows]:
+    job = {"effort": effort_of(k, x.shape[1]), "passes": _PASSES, "centers": (1, k), "device": device}
+    # A batch that weighs nothing is still labelled.
+    weights = weights if weights is not None and to_host(weights).any() else None
+    with open_rows(x, distance, kernels=("seeds",), weights=weights, **job) as rows:
+        yield rows
+
+
+def rows_as_centers(x: Array, weights: Array, k: int, distance: Distance, device: Any) -> Array:
+    """Starts for a first batch with fewer than k rows: those rows, and copies that keep places free."""
+    with _opened(x, weights, k, distance, device) as rows:
+        own = np.flatnonzero(rows.free_weights())
+        return deliver(rows.fetch(np.pad(own, (0, k - len(own)), mode="edge")), x, center_dtype(x))
 
 
 def absorb(
-    x: Array, weights: Array, centers: Array, tally: Tally, metric: str, device: Any
-) -> tuple[Array, Tally]:
-    """The centres and the tally once each row of the batch `x` has joined its nearest centre."""
-    with Codebook(centers, metric).open(x, device) as (assigner, placed):
-        rows = assigner.rows
-        xp, k = rows.xp, placed.shape[0]
-        labels = assigner.nearest(placed).labels_of()
-        ones = xp.ones(rows.n, dtype=xp.float64, device=placed.device)
-        column = (ones if weights is None else move_like(weights, placed))[:, None]
-        sums = rows.cluster_sums(labels, column[:, 0], k)
-        tally = tally.following(placed)
-        means, before = move_like(tally.means, placed), move_like(tally.weights, placed)
-        after = before + sum_by_label(column, labels, k)
-        means = xp.where(after > before, (means * before + sums) / xp.where(after > 0, after, 1.0), means)
-        moved = _centers_from(means, placed, distance_named(metric).rule)
-        like = to_float64(x[:0, :])
-        moved = deliver(moved, x, center_dtype(x))
-        return moved, Tally(deliver(means, like), deliver(after, like), _wide_copy(moved))
+    x: Array, weights: Array, centers: Array, counts: Array, tally: Tally, distance: Distance, device: Any
+) -> Absorbed:
+    """Take in the batch `x`. The caller may have edited the `centers` and `counts` of the `tally`."""
+    given = wide_copy(centers)
+    with _opened(x, weights, given.shape[0], distance, device) as rows:
+        assigner, placed = Assigner(rows), move_like(given, rows.like)
+        assigner.allow_for(placed, "cluster_centers_")
+        tally = tally.following(placed, counts)
+        own = np.ones(rows.n) if weights is None else to_host(weights).astype(np.float64)
+        old = _Clusters(move_like(tally.means, placed), to_host(tally.weights)[:, 0])
+        waiting = _waiting(placed, old.weights)
+        old, labels = _regrouped(assigner, old, placed, waiting, own)
+        new = old.joined_by(rows, labels, own)
+
+        # A free place copies the first centre, so it loses every tie and is known again as free.
+        sources = np.where((new.weights > 0) | waiting, np.arange(len(waiting)), 0)
+        moved = rows.rounded(pick(_centers_from(new.means, placed, distance.rule), sources))
+        run = assigner.nearest(moved)
+        inertia = rows.inertia(run.costs_of()) if own.any() else 0.0
+        like, centers = to_float64(x[:0, :]), deliver(moved, x, center_dtype(x))
+        tally = Tally(deliver(new.means, like), deliver(new.weights[:, None], like), wide_copy(centers))
+        return Absorbed(
+            centers, deliver(new.weights, x, "float64"), tally, deliver(run.labels_of(), x), inertia
+        )
+
+
+def _waiting(centers: Array, weights: np.ndarray) -> np.ndarray:
+    """Which centres have no rows yet, and keep their place until one comes. A copy of another does not."""
+    waiting = weights == 0
+    if waiting.any():
+        order, host = np.argsort(waiting, kind="stable"), to_host(centers)
+        firsts = {host[place].tobytes(): place for place in order[::-1]}
+        waiting &= np.isin(np.arange(len(weights)), [*firsts.values()])
+    return waiting
+
+
+def _regrouped(
+    assigner: Assigner, old: _Clusters, centers: Array, waiting: np.ndarray, weights: np.ndarray
+) -> tuple[_Clusters, Array]:
+    """The `old` clusters once they have made room for the batch's, and the one that each row joins."""
+    rows, k, expected = assigner.rows, len(waiting), old
+    if waiting.any() or not weights.any():
+        labels = assigner.nearest(centers).labels_of()
+        taken = weights * waiting[to_host(labels)]
+        if np.array_equal(taken, weights):
+            return old, labels
+        expected, weights = old.joined_by(rows, labels, taken), weights - taken
+    idle = waiting & (expected.weights == 0)
+    both, groups = _grouped(assigner, expected, weights, k - int(idle.sum()))
+    numbers = _lasting_numbers(groups, both.weights, idle)
+    merged = _pooled(both, numbers, old.means)
+    aims = _centers_from(merged.means, centers, rows.distance.rule)
+    (open_places,) = np.nonzero((merged.weights > 0) | idle)
+    # Each row chooses for itself, since a piece may lie across a boundary.
+    nearest = assigner.nearest(pick(aims, open_places)).labels_of()
+    return _pooled(old, numbers[:k], old.means), pick(move_like(open_places, nearest), nearest)
+
+
+def _grouped(
+    assigner: Assigner, old: _Clusters, weights: np.ndarray, most: int
+) -> tuple[_Clusters, np.ndarray]:
+    """The `old` clusters followed by pieces of the batch, and the group of each among the `most` that remain.
+
+    At first there are somewhat more pieces than the batch's share of the weight would earn it clusters. If
+    most of them become clusters of their own, the batch may have more to show, and is cut finer.
+    """
+    rows, k = assigner.rows, len(old.weights)
+    share = weights.sum() / (weights.sum() + old.weights.sum())
+    count = max(_FEWEST_PIECES, min(k, math.ceil(2 * share * k)))
+    while True:
+        pieces = _pieces(assigner, weights, count)
+        both = _Clusters(rows.xp.concat([old.means, pieces.means]), np.r_[old.weights, pieces.weights])
+        groups = _merged(both, most, rows.distance.rule)
+        novel = np.setdiff1d(groups[k:][pieces.weights > 0], groups[:k][old.weights > 0])
+        if count >= min(k, rows.counted_rows) or len(novel) <= 0.75 * count:
+            return both, groups
+        count = min(k, 3 * count)
+
+
+def _pieces(assigner: Assigner, weights: np.ndarray, count: int) -> _Clusters:
+    """Up to `count` clusters of the batch alone, around seeds by k-means++."""
+    rows = assigner.rows
+    if rows.counted_rows <= count:
+        own = np.flatnonzero(weights)
+        return _Clusters(rows.fetch(own), weights[own])
+    # Every batch draws the same numbers, so that centres and counts are all that a stream needs to resume.
+    seeds = plus_plus_starts(assigner, count, 1, *np.random.default_rng(0).spawn(2))[0, ...]
+    return _Clusters(seeds, np.zeros(count)).joined_by(rows, assigner.nearest(seeds).labels_of(), weights)
+
+
+def _merged(clusters: _Clusters, k: int, rule: Rule) -> np.ndarray:
+    """Each cluster's group, of at most k."""
+    means, weights = clusters
+    if (
+        rule == Rule.UNIT_MEAN
+    ):  # there the cost is nearly Ward's for directions that weigh their sums' lengths
+        lengths = np.maximum(to_host(_lengths(means)), 1e-100)
+        means, weights = means / move_like(lengths, means), weights * lengths[:, 0]
+    return merge_clusters(means[None, ...], weights[None, :], k).numbers[0]
+
+
+def _lasting_numbers(groups: np.ndarray, weights: np.ndarray, idle: np.ndarray) -> np.ndarray:
+    """Numbers for the `groups` of k old clusters and some pieces, other than those of the `idle` centres.
+
+    A group keeps the number of its heaviest old cluster, and the new groups take the lowest that are left.
+    """
+    k = len(idle)
+    by_weight = np.argsort(-weights[:k], kind="stable")[: np.count_nonzero(weights[:k])]
+    lasting, heaviest = np.unique(groups[by_weight], return_index=True)
+    numbers = np.full(groups.max() + 1, -1)
+    numbers[lasting] = by_weight[heaviest]
+    vacant = np.setdiff1d(np.flatnonzero(~idle), numbers)
+    numbers[numbers < 0] = vacant[: len(numbers) - len(lasting)]
+    return numbers[groups]
+
+
+def _pooled(clusters: _Clusters, numbers: np.ndarray, otherwise: Array) -> _Clusters:
+    """The unions of the `clusters` that share a number. One of no weight has its mean from `otherwise`."""
+    (k, _), xp = otherwise.shape, namespace(otherwise)
+    totals = np.bincount(numbers, clusters.weights, k)
+    # By shares, so that a cluster that is alone keeps the bits of its mean.
+    shares = clusters.weights / np.where(totals, totals, 1)[numbers]
+    means = sum_by_label(clusters.means * move_like(shares[:, None], otherwise), numbers, k)
+    return _Clusters(xp.where(move_like(totals[:, None] > 0, means), means, otherwise), totals)
+
+
+def _lengths(means: Array) -> Array:
+    return namespace(means).sqrt(namespace(means).sum(means * means, axis=1, keepdims=True))
 
 
 def _centers_from(means: Array, previous: Array, rule: Rule) -> Array:
@@ -85,6 +207,6 @@ def _centers_from(means: Array, previous: Array, rule: Rule) -> Array:
     if rule == Rule.MAJORITY:
         return xp.astype(means > 0.5, xp.float64)
     if rule == Rule.UNIT_MEAN:
-        lengths = xp.sqrt(xp.sum(means * means, axis=1, keepdims=True))
+        lengths = _lengths(means)
         return xp.where(lengths > 0, means / xp.where(lengths > 0, lengths, 1.0), previous)
     return means
