@@ -1,4 +1,4 @@
-"""Train an autoencoder that stores each digit as one of 32 codes, and see how well the codes know the digits."""
+"""Train an autoencoder that stores each digit as one of 32 codes, and score the codes as clusters."""
 
 import torch
 from sklearn.datasets import load_digits

@@ -99,3 +99,16 @@ def test_metrics_that_follow_their_model_there(mps, spread):
     found = [scores.compute()["accuracy"], probe.compute()["accuracy"]]
     assert [(each.item(), each.is_mps) for each in found] == [(0.75, True), (1, True)]
     assert (scores.matching().accuracy, scores.contingency().counts.tolist()) == (0.75, [[4, 0], [2, 2]])
+
+
+def test_a_quantizer_keeps_its_state_there(mps):
+    pytest.importorskip("torchmetrics")
+    found, expected = (xclust.torch.ResidualQuantizer(4, 12, 2, random_state=0) for _ in range(2))
+    found.to("mps")
+    for rows in np.split(np.float32(X), 3):
+        quantized, codes, _ = found(mps(rows), mps(rows[:, 0] > rows[0, 0]))
+        assert quantized.is_mps
+        assert (
+            codes.tolist() == expected(torch.tensor(rows), torch.tensor(rows[:, 0] > rows[0, 0]))[1].tolist()
+        )
+    assert torch.equal(found.centers.cpu(), expected.centers)

@@ -133,6 +133,7 @@ def test_results_that_the_first_release_lacked():
 )
 def test_an_estimator_goes_on_from_its_tally(folder, file, name):
     model, swapped = (unpickled(folder, file)[name] for _ in range(2))
+    assert model.counts_.tolist() == [2, 3]
     swapped.cluster_centers_ = swapped.cluster_centers_[[1, 0]]
     assert model.partial_fit([[16, 0], [4, 1]]).cluster_centers_.tolist() == [[2, 1], [13, 0]]
     assert swapped.partial_fit([[16, 0], [4, 1]]).cluster_centers_.tolist() == [[13, 0], [2, 1]]

@@ -4,7 +4,7 @@ The averages are those of van den Oord et al., "Neural discrete representation l
 start nothing here reads a value from the device, so masks stand in for selections.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -90,7 +90,11 @@ class Codes(NamedTuple):
         (k, d), distance = self.centers.shape, distance_named("cosine" if self.cosine else "euclidean")
         if not (placed := min(k, sum(shards.gather(len(x))))):
             return
-        job = {"effort": effort_of(placed, d), "passes": _START_ITERATIONS, "centers": (1, placed)}
+        job: dict[str, Any] = {
+            "effort": effort_of(placed, d),
+            "passes": _START_ITERATIONS,
+            "centers": (1, placed),
+        }
         # As float32 or float64 on every rank: one without rows may not have been through autocast.
         x = x.to(self.centers.dtype)
         with open_rows(x, distance, kernels=("sums", "seeds"), shards=shards, **job) as rows:

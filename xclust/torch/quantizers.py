@@ -1,9 +1,9 @@
 """Codebooks that train inside a model."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +34,7 @@ class _Quantizer(nn.Module):
         super().__init__()
         self.n_codes, self.dim = check_count(n_codes, "n_codes"), check_count(dim, "dim")
         self.metric = distance_named(check_choice(metric, "metric", ("euclidean", "l2", "cosine"))).name
-        if isinstance(decay, bool) or not isinstance(decay, Real):
+        if isinstance(decay, bool) or not isinstance(decay, int | float | np.floating):
             raise TypeError(f"decay must be a number, not {decay!r}")
         if not 0 <= decay < 1:
             raise ValueError(f"decay must be at least 0 and below 1, not {decay}; eval() freezes the codes")

@@ -55,7 +55,8 @@ class Tally:
         for place, center in zip(changed, to_host(given)[changed], strict=True):
             left[center.tobytes()].append(place)
         for place, center in zip(changed, to_host(centers)[changed], strict=True):
-            found[place] = (left[center.tobytes()] or [-1]).pop(0)  # equal centres do not share their rows
+            equals = left[center.tobytes()]
+            found[place] = equals.pop(0) if equals else -1  # equal centres do not share their rows
         sources = np.where(found < 0, np.arange(len(found)), found)
         means, weights = (pick(move_like(each, centers), sources) for each in (self.means, self.weights))
         return Tally(xp.where(move_like(found < 0, centers)[:, None], centers, means), weights, centers)
