@@ -48,13 +48,11 @@ class Survey:
     @cached_property
     def _lengths(self) -> tuple[Array, Array]:
         """The rows' squared distances to `origin` and to zero, found in one pass over the blocks."""
-        rows = self.rows
-        ends = (
-            self.origin,
-            rows.xp.zeros_like(self.origin),
-        )  # every rank must fetch it, even one with no block
+        rows, ends = self.rows, [self.origin]  # every rank must fetch it, even one with no block
+        if self._middle.any():  # that of sparse rows is usually zero itself
+            ends.append(rows.xp.zeros_like(self.origin))
         squares = [[squared_distances_to(end, block, rows.path) for end in ends] for block in rows.blocks]
-        return rows.join([pair[0] for pair in squares]), rows.join([pair[1] for pair in squares])
+        return rows.join([each[0] for each in squares]), rows.join([each[-1] for each in squares])
 
     @property
     def radii(self) -> Array:
