@@ -141,6 +141,8 @@ def to_float64(array: Array) -> Array:
 def working_float(array: Array) -> DType:
     """The float type that holds the values of `array`: float64 for it and for integers over 16 bits."""
     xp = namespace(array)
+    if array.dtype == xp.float32:  # the usual case, which `isdtype` would take long over
+        return xp.float32
     if xp.isdtype(array.dtype, "integral"):
         return widest_float(array) if xp.iinfo(array.dtype).bits > 16 else xp.float32
     return xp.float64 if array.dtype != xp.bool and xp.finfo(array.dtype).bits > 32 else xp.float32

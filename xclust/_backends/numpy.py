@@ -88,7 +88,7 @@ class NumPy(Indexing):
             whole = len(array) - len(array) % fold
             folded = super().extremes(array[:whole].reshape(-1, fold * array.shape[1]))
             array = np.concatenate([folded.reshape(-1, array.shape[1]), array[whole:]])
-        return super().extremes(array)
+        return np.array([array.min(axis=0), array.max(axis=0)])
 
     def squared_lengths(self, rows: Array) -> Array:
         return np.einsum("...i,...i->...", rows, rows)  # vecdot calls BLAS once a row, slow for short ones

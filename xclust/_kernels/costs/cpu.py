@@ -25,13 +25,24 @@ class Points(NamedTuple):
     factor: np.ndarray
 
 
-def points_of(block: Block) -> Points:
-    def read_only(array: np.ndarray | None) -> np.ndarray:
-        view = np.empty(0) if array is None else np.ascontiguousarray(array).view()
-        view.flags.writeable = False
-        return view
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = np.ascontiguousarray(array).view()
+    view.setflags(write=False)
+    return view
 
-    return Points(*map(read_only, (block.x, block.weights, block.shift, block.factor)))
+
+_ABSENT = _read_only(np.empty(0))
+
+
+def points_of(block: Block) -> Points:
+    members = block.x, block.weights, block.shift, block.factor
+    return Points(*[_ABSENT if each is None else _read_only(each) for each in members])
+
+
+def writeable(centers: np.ndarray) -> np.ndarray:
+    """`centers` in the one layout that kernels are compiled for. `np.require` is slow to find them in it."""
+    flags = centers.flags
+    return centers if flags.c_contiguous and flags.writeable else centers.copy()
 
 
 @exact_kernel
@@ -47,9 +58,11 @@ def shift_and_factor(points: Points, row: int) -> tuple[float, float]:
 
 @exact_kernel
 def fetch_row(points: Points, row: int) -> None:
-    """Start bringing a row into the cache. Asking for what is absent does no harm."""
+    """Start bringing a row into the cache. Even a narrow one may lie across two lines."""
     prefetch(points.x, row * points.x.shape[1])
-    prefetch(points.factor, row)
+    prefetch(points.x, (row + 1) * points.x.shape[1] - 1)
+    if len(points.factor):
+        prefetch(points.factor, row)
 
 
 @lean_kernel
@@ -137,7 +150,7 @@ def row_costs(block: Block, centers: np.ndarray, labels: np.ndarray | None, acti
     points, n, d = points_of(block), block.length, block.x.shape[1]
     costs = np.empty((len(active), n))
     known = np.empty((0, 0), np.int32) if labels is None else labels
-    shared = points, block.stride, np.require(centers, requirements=("C", "W")), known
+    shared = points, block.stride, writeable(centers), known
 
     def fill(group: slice, start: int, stop: int) -> None:
         _fill_costs(*shared, active.host[group], costs[group], np.empty(d), start, stop)

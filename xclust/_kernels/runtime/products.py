@@ -47,7 +47,11 @@ class _Emitter:
         return self._repeated(self._biases[0], vector, run)
 
     def sums(self, panels: range, initial: Callable[[int], Any]) -> Sums:
-        return {(v, p): cgutils.alloca_once_value(self.builder, initial(v)) for v in range(VECTORS) for p in panels}
+        return {
+            (v, p): cgutils.alloca_once_value(self.builder, initial(v))
+            for v in range(VECTORS)
+            for p in panels
+        }
 
     def add_words(self, add: Callable[..., Any], sums: Sums, start: Any, stop: Any, rows: Any) -> None:
         """Add a range of words' products to `sums`, whose panels count from the block's row `rows`."""

@@ -47,6 +47,10 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
 
 def run_tasks(function: Callable[[T], object], tasks: Sequence[T], threads: int) -> None:
     """Call `function` on every task. Each of `threads` threads, this one too, takes the next when free."""
+    if threads == 1:
+        for task in tasks:
+            function(task)
+        return
     remaining = list(reversed(tasks))
 
     def drain() -> None:

@@ -161,31 +161,17 @@ class StripedSums(FloatSums):
         groups = min(len(active), threads)
         stripes = max(1, min(threads // groups, n // (_STRIPE_ROWS * k * replicates)))
         parts = min(k, threads // (groups * stripes))
-        sums = [
-            each.reshape(replicates, k, -1)
-            for each in (self.sums, *np.zeros((stripes - 1, *self.sums.shape)))
-        ]
+        sums = [self.sums.reshape(replicates, k, -1)]
+        sums += [np.zeros_like(sums[0]) for _ in range(stripes - 1)]
+        shared = points, block.stride, self._powers, labels.current, labels.previous
+        at_once = max(LANES, min(4096, _CACHED_BYTES // (d * points.x.itemsize)))
 
         def move(task: tuple[int, ...]) -> None:
             stripe, group, part = task
             rows = n * stripe // stripes, n * (stripe + 1) // stripes
             clusters = k * part // parts, k * (part + 1) // parts
-            scratch = (
-                np.empty(max(LANES, min(4096, _CACHED_BYTES // (d * points.x.itemsize))), np.int64),
-                np.zeros((2, math.prod(shape))),
-            )
-            move_rows(
-                points,
-                block.stride,
-                self._powers,
-                labels.current,
-                labels.previous,
-                sums[stripe],
-                *scratch,
-                active.host[group::groups].copy(),
-                rows,
-                clusters,
-            )
+            scratch = np.empty(at_once, np.int64), np.zeros((2, math.prod(shape)))
+            move_rows(*shared, sums[stripe], *scratch, active.host[group::groups].copy(), rows, clusters)
 
         run_tasks(move, list(product(range(stripes), range(groups), range(parts))), threads)
         for other in sums[1:]:

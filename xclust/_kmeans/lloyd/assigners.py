@@ -62,7 +62,7 @@ class Assigner:
         *, last: bool = False,
     ) -> None:  # fmt: skip
         """One pass over the rows. After the `last`, these centres will not move."""
-        frame = self.frame
+        frame = self.frame  # which every rank must ask for, even one with no block
         for index, (block, own) in enumerate(zip(self.rows.blocks, labels, strict=True)):
             search = self._searches.get(index) or self.rows.distance.new_search(self.rows.path, block, frame)
             if index < self.rows.blocks.resident:

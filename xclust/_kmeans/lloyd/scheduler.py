@@ -60,10 +60,10 @@ class Scheduler:
     def next_active(self) -> Active:
         """The replicates for another iteration; none at the end."""
         # A replicate that is leading has taken one step more than `n_iter` has counted.
-        going = np.flatnonzero(~self.run.converged & (self.run.n_iter + self._leading < self.max_iter))
+        going = (~self.run.converged & (self.run.n_iter + self._leading < self.max_iter)).nonzero()[0]
         if not len(going) and self._unread:
             self._read_unread(None)  # no step follows the last one, so it is judged now
-        if len(going) != len(self._active) or (going != self._active.host).any():
+        if len(going) != len(self._active) or np.count_nonzero(going != self._active.host):
             self._active = Active(going, self.run.centers)
         return self._active
 
@@ -99,26 +99,29 @@ class Scheduler:
 
         `report` is a step's shifts. `later` is the step that some of them have already taken since.
         """
-        run, empty, shifts = self.run, report < 0, np.maximum(report, 0)
-        run.n_iter[replicates] += 1
-        has_empty, ran_ahead = empty.any(axis=1), self._leading[replicates]
-        may_stop = self._stopping.may_stop(replicates, shifts, run.n_iter[replicates])
+        run, shifts = self.run, np.maximum(report, 0)
+        run.n_iter[replicates] = iterations = run.n_iter[replicates] + 1
+        has_empty, may_stop = report.min(axis=1) < 0, self._stopping.may_stop(replicates, shifts, iterations)
+        self._stale[replicates] = True  # one that has not moved may stop
+        if not np.count_nonzero(held := has_empty | may_stop):
+            return
+        replicates, report, shifts = replicates[held], report[held], shifts[held]
+        has_empty, may_stop, ran_ahead = has_empty[held], may_stop[held], self._leading[replicates]
         if later is not None:
-            self._take_back(replicates[ran_ahead & (has_empty | may_stop)], later)
+            self._take_back(replicates[ran_ahead], later)
 
-        refilled, done = np.zeros_like(may_stop), np.zeros_like(may_stop)
+        refilled, done = np.zeros((2, len(replicates)), dtype=bool)
         # Both look at the labels that the centres came from. Running ahead has made those the previous ones.
-        for ahead in set(ran_ahead[has_empty | may_stop].tolist()):
-            if (own := has_empty & (ran_ahead == ahead)).any():
-                refilled[own] = self._repair.refill(replicates[own], empty[own], relabelled=ahead)
-            if (own := may_stop & ~refilled & (ran_ahead == ahead)).any():
+        for ahead in set(ran_ahead.tolist()):
+            if np.count_nonzero(own := has_empty & (ran_ahead == ahead)):
+                refilled[own] = self._repair.refill(replicates[own], report[own] < 0, relabelled=ahead)
+            if np.count_nonzero(own := may_stop & ~refilled & (ran_ahead == ahead)):
                 judged = run.one_pass_ago() if ahead else run
                 done[own] = self._stopping.stops(replicates[own], shifts[own], judged)
 
         run.converged[replicates] = done
-        moved = refilled | shifts.any(axis=1)
         # One that stops after running ahead already has the labels of its final centres.
-        self._stale[replicates] = moved & ~(ran_ahead & done)
+        self._stale[replicates] = (refilled | shifts.any(axis=1)) & ~(ran_ahead & done)
 
     def _take_back(self, replicates: np.ndarray, step: Step) -> None:
         """Put their centres where they were before `step`."""

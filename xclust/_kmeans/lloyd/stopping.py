@@ -38,15 +38,18 @@ class Stopping:
         totals = shifts.sum(axis=1)
         # Copies of a row can trade clusters for ever, as their means round. Brent's method finds a cycle of
         # any length: compare with the value at the last iteration that was a power of two.
-        self._cycling[replicates] = totals == self._landmarks[replicates]
-        is_power = iterations & (iterations - 1) == 0
-        self._landmarks[replicates[is_power]] = totals[is_power]
-        within = totals <= self._thresholds[replicates]
-        return within | self._cycling[replicates] | (shifts.max(axis=1) <= self._still)
+        self._cycling[replicates] = cycling = totals == self._landmarks[replicates]
+        if np.count_nonzero(is_power := iterations & (iterations - 1) == 0):
+            self._landmarks[replicates[is_power]] = totals[is_power]
+        return cycling | (
+            totals <= np.maximum(self._thresholds[replicates], 2 * shifts.shape[1] * self._still)
+        )
 
     def stops(self, replicates: np.ndarray, shifts: np.ndarray, run: Run) -> np.ndarray:
         """Which `replicates` stop. `run` has the centres after these shifts, and the labels behind them."""
         totals, done = shifts.sum(axis=1), shifts.max(axis=1) <= self._still
+        if done.all():
+            return done
         if (cycling := ~done & self._cycling[replicates]).any():
             lengths = to_host(squared_lengths(Active(replicates[cycling], run.centers).of(run.centers)))
             done[cycling] = (shifts[cycling] <= self._rounding * lengths).all(axis=1)

@@ -44,7 +44,8 @@ class PanelScratch(NamedTuple):
     row: np.ndarray
 
 
-def new_scratch(pairs: int, padded_k: int) -> PanelScratch:
+def new_scratch(padded_k: int, d: int) -> PanelScratch:
+    pairs = (d + 1) // 2
     stretch = max(1, _STRETCH_BYTES // (4 * LANES * pairs))
     return PanelScratch(
         lanes.aligned_zeros((stretch, pairs, LANES), np.int32),

@@ -39,11 +39,12 @@ def encoded(points: Points, origin: np.ndarray, scale: float, in_bytes: bool, ro
     coded = blank_codes(room or n, -(-d // (4 if in_bytes else 2)))
     if in_bytes:
         codes, offset = coded.pairs.view(np.uint8), 0 if room else 128
-        encode = partial(coding.encode_bytes, points, origin, scale, coded, codes, offset, byte_sum_bits() == 16)
+        in_runs, width = byte_sum_bits() == 16, codes.shape[1]
+        encode = partial(coding.encode_bytes, points, origin, scale, coded, codes, offset, in_runs)
     else:
-        frame = origin[None], np.zeros(1), scale
+        frame, width = (origin[None], np.zeros(1), scale), d
         encode = partial(coding.encode_rows, points, *frame, coded, coded.pairs.view(np.int16))
-    run_ranges(lambda start, stop: encode(np.zeros(4 * coded.pairs.shape[1] if in_bytes else d), start, stop), n, n * (2 * d + 60))
+    run_ranges(lambda start, stop: encode(np.zeros(width), start, stop), n, n * (2 * d + 60))
     return coded
 
 

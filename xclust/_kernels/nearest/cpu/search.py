@@ -1,10 +1,12 @@
 """Nearest centres on a CPU: what the kernels are given, and how they are split among threads."""
 
+from typing import Any
+
 import numpy as np
 
 from xclust._data.block import Block
 from xclust._data.segments import Active
-from xclust._kernels.costs.cpu import Points, points_of
+from xclust._kernels.costs.cpu import Points, points_of, writeable
 from xclust._kernels.nearest.cpu import coding, elkan, hamerly_narrow
 from xclust._kernels.nearest.cpu.common_step import reaches_for
 from xclust._kernels.nearest.cpu.hamerly import BlockSearch
@@ -26,6 +28,8 @@ class _Centers:
         replicates, k, d = centers.shape
         self.padded_k = _round_up(k, elkan.CENTERS_AT_ONCE)
         self.coded = coding.blank_codes(replicates * self.padded_k, rows.pairs.shape[1])
+        self.codes = self.coded.pairs.view(np.int16)
+        self.idle: list[Any] = []  # threads' scratch, which a small job would take long to make for each pass
         kept = replicates if bounded else 0
         self.last = np.zeros((kept, k, d))
         upper = np.zeros((kept, _round_up(n, LANES)), np.float32)
@@ -67,23 +71,27 @@ class PanelSearch:
         state = labels.remembered(
             _Centers, lambda: _Centers(centers, self.rows, n, labels.may_cache and pays)
         )
-        codes = state.coded.pairs.view(np.int16)
 
         def encode(start: int, stop: int) -> None:
             chosen, drift = active.host[start:stop], state.bounds.drift
             coding.encode_centers(
-                centers, state.last, *self.frame, state.coded, codes, drift, np.empty(d), chosen
+                centers, state.last, *self.frame, state.coded, state.codes, drift, np.empty(d), chosen
             )
 
         run_ranges(encode, len(active), 2 * len(active) * k * d)
         shared = self.points, self.rows, self.stride, centers, state.coded, labels.current, labels.previous
 
+        module, search = (
+            (hamerly_narrow, hamerly_narrow.search_narrow) if d < WIDE else (elkan, elkan.search_panels)
+        )
+
         def label(group: slice, start: int, stop: int) -> None:
-            job = *shared, active.host[group], state.bounds
-            if d < WIDE:
-                hamerly_narrow.search_narrow(*job, hamerly_narrow.new_scratch(state.padded_k, d), start, stop)
-            else:
-                elkan.search_panels(*job, elkan.new_scratch(self.pairs, state.padded_k), start, stop)
+            try:
+                scratch = state.idle.pop()
+            except IndexError:
+                scratch = module.new_scratch(state.padded_k, d)
+            search(*shared, active.host[group], state.bounds, scratch, start, stop)
+            state.idle.append(scratch)
 
         panels, packings = -(-n // LANES), len(active) if self.stride else 1
         work = len(active) * (state.padded_k * (self.pairs + 6) + 30) + packings * LANES * self.pairs
@@ -104,7 +112,7 @@ class CpuSearch:
 
     def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:
         k = 1 if self.stride else centers.shape[1]  # a batch always goes by panels
-        centers = np.require(centers, requirements=("C", "W"))
+        centers = writeable(centers)
         many = goes_by_blocks(k, centers.shape[2])
         if many not in self.searches:  # there is only ever one working copy
             self.searches = {
