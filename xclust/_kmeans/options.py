@@ -89,7 +89,7 @@ class Options:
     def kernels(self) -> tuple[str, ...]:
         """The names of the kernels that the fit needs besides a search."""
         averages = self.merges or self.method in ("tree", "labels") or self.constraints.pins is not None
-        seeds = self.merges or self.method == "k-means++"
+        seeds = self.merges or self.method in ("k-means++", "tree")
         return ("sums",) * (self.max_iter > 0 or averages) + ("seeds",) * seeds
 
     def check_against(self, ks: list[int], shards: Shards) -> None:
