@@ -59,7 +59,8 @@ def test_a_real_gap_is_found_with_the_defaults(backend):
 @pytest.mark.parametrize(
     "options",
     [
-        {"n_init": 1, "init": "tree"},
+        {},
+        {"n_init": 2, "init": "merge"},
         {"n_init": 2, "init": "k-means++", "train_size": 30},
         {"n_init": 1, "init": "random", "refine": True},
         {"n_init": 1, "init": "random", "size_max": 20},

@@ -14,6 +14,7 @@ from xclust._kmeans.fit import UnseededKeywords, kmeans
 from xclust._types import Data, ExternalScores, IgnoreIndex, InitName, Seed
 from xclust.metrics._candidates import check_scoring
 from xclust.metrics._evaluate import choose_keys, evaluate
+from xclust.metrics._external.contingency import are_named
 from xclust.metrics._indices.internal import INTERNAL
 from xclust.metrics._indices.partition import check_one_per_row
 from xclust.metrics._tables.labels import read_labels
@@ -65,8 +66,8 @@ def compare(
         Fits of each set, from 2 to 100,000. Each is what `kmeans` gives with `options` and a seed of its own.
     scores : list of str, str or "all", optional
         External scores, as in `evaluate`.
-    ignore_index : label, optional
-        Rows with this label are clustered, but not scored.
+    ignore_index : label or labels, optional
+        Rows with such a label are clustered, but not scored.
     random_state : int, numpy.random.Generator, numpy.random.RandomState or torch.Generator, optional
         Draws the seeds.
     **options
@@ -152,8 +153,7 @@ def _check_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_scores(scores: Any) -> list[Any]:
-    named = scores is not None and not (isinstance(scores, str) and scores == "all")
-    keys = choose_keys(scores, has_classes=True, has_rows=named)
+    keys = choose_keys(scores, has_classes=True, has_rows=are_named(scores))
     if internal := [key for key in keys if key in INTERNAL]:
         raise ValueError(
             f"scores has {internal[0]!r}, which would measure each set of embeddings by its own distances; "
