@@ -51,7 +51,10 @@ def test_a_set_differs_from_itself_one_time_in_twenty():
 
 def test_a_real_gap_is_found_with_the_defaults(backend):
     sets = {"blurred": backend.asarray(BLURRED, "float32"), "clear": backend.asarray(CLEAR, "float32")}
-    _, row = xclust.compare(backend.asarray(CLASSES), sets, repeats=3, scores=["nmi"], random_state=0)
+    options = {"n_init": 1} if backend.rehearsed else {}  # ten replicates are slow there
+    _, row = xclust.compare(
+        backend.asarray(CLASSES), sets, repeats=3, scores="nmi", random_state=0, **options
+    )
     assert (row["mean"], row["std"]) == (pytest.approx(1), 0)
     assert 0 < row["gap_low"] <= row["gap"] <= row["gap_high"]
 

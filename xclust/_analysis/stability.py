@@ -3,7 +3,6 @@
 See Hennig, "Cluster-wise assessment of cluster stability", 2007. This is its scheme of subsets.
 """
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from xclust._backends import Array, as_array, pick, to_host
 from xclust._inputs.lazy import LazyMatrix
 from xclust._inputs.sparse import SparseRows, subset
-from xclust._kmeans.fit import kmeans
+from xclust._kmeans.fit import fit_each, kmeans
 from xclust._types import Metric
 
 
@@ -33,13 +32,14 @@ def stability(
     x: Array, labels: np.ndarray, k: int, metric: Metric, repeats: int, stream: np.random.Generator
 ) -> list[float | None]:
     """Each cluster's mean best Jaccard overlap with a refit's clusters, or None if no refit had its rows."""
-    occupied = np.count_nonzero(np.bincount(labels))
+    occupied = int(np.count_nonzero(np.bincount(labels)))
+    keywords = dict(kmeans.__kwdefaults__ or {}, metric=metric, random_state=stream)
+    del keywords["device"], keywords["process_group"]
     totals, counted = np.zeros(k), np.zeros(k, np.int64)
-    for rows in _halves(len(labels), int(occupied), repeats, stream):
+    for rows in _halves(len(labels), occupied, repeats, stream):
         sample = subset(x, rows) if isinstance(x, SparseRows) else _Subsample(x, rows)
-        with warnings.catch_warnings():  # half of the rows may have too few distinct ones
-            warnings.filterwarnings("ignore", r"\d+ of the \d+ clusters are empty")
-            refit = kmeans(sample, int(occupied), metric=metric, random_state=stream)
+        # Half of the rows may have too few distinct ones, which is no fault of the caller's.
+        (refit,) = fit_each(sample, [occupied], keywords, None, None, warn=False)
         overlaps = best_overlaps(labels[rows], to_host(as_array(refit.labels)), k)
         totals += overlaps
         counted += overlaps > 0

@@ -173,7 +173,7 @@ def kmeans(
 
 
 def fit_each(
-    x: Any, ks: list[int], keywords: dict[str, Any], device: Any, process_group: Any
+    x: Any, ks: list[int], keywords: dict[str, Any], device: Any, process_group: Any, *, warn: bool = True
 ) -> list[KMeansResult]:
     """A fit for each number of clusters in `ks`, all on one preparation of `x`."""
     shards, given = Shards(process_group), x
@@ -209,7 +209,7 @@ def fit_each(
             training = Assigner(sample_of(rows, options.train_size, stream, job["centers"]))
         results = [_fit(training, whole, x, k, options) for k in ks]
     for result, empty in results:
-        if empty:
+        if empty and warn:
             which = "x" if training is whole else "the sample of train_size rows"
             cause = f"{which} has too few distinct rows, or max_iter or tol ended the fit early"
             warnings.warn(
