@@ -30,7 +30,8 @@ SUITES = {
         "cliffs": "cliffs.rows",
         "shapes": "kmeans_cpu.shape_rows",
         "scaling": "kmeans_cpu.scaling_rows",
-        "quality": "quality.rows",
+        "quality": "quality.default_rows",
+        "refine": "quality.other_rows",
         "large": "large.rows",
         "scores": "scores.cpu_rows",
         "command": "command.cpu_rows",
@@ -47,7 +48,8 @@ SUITES = {
 }
 LIBRARIES = (
     *("numpy", "numba", "torch", "triton", "cupy", "scikit-learn", "torchmetrics"),
-    *("faiss", "superkmeans", "k-means-constrained", "flash", "cuml", "vector-quantize", "xclust"),
+    *("faiss", "superkmeans", "k-means-constrained", "flash", "cuml", "vector-quantize"),
+    *("bkmeans", "xclust"),
 )
 
 

@@ -16,7 +16,7 @@ from benchmarks.timing import Row, race
 def equal_sizes_row() -> Row:
     """Either side's inertia varies by 0.2% from seed to seed, so that of five is given."""
     x = data.banking77()[:13_000]
-    options = {"size_min": 260, "size_max": 260, "n_init": 1, "max_iter": 30}
+    options = {"size_min": 260, "size_max": 260, "init": "k-means++", "n_init": 1, "max_iter": 30}
     fit = partial(xclust.kmeans, x, 50, **options)
     with xclust.use_kernels("fused"):  # fills the cache, as a program's first seconds of calls do
         fit(max_iter=1)
@@ -42,7 +42,7 @@ def equal_sizes_row() -> Row:
 
 def million_row() -> Row:
     x = data.embeddings(10**6, 128)
-    free = partial(xclust.kmeans, x, 1000, n_init=1, max_iter=20, tol=0, random_state=0)
+    free = partial(xclust.kmeans, x, 1000, init="k-means++", n_init=1, max_iter=20, tol=0, random_state=0)
     bounded = partial(free, size_min=900, size_max=1100)
     title = "1,000,000×128 into 1,000 clusters of 900 to 1,100, 20 iterations"
     row, answers = race(title, bounded, {"xclust without bounds": free}, rounds=1)

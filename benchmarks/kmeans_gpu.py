@@ -207,7 +207,7 @@ def default_row(x: torch.Tensor, workload: Workload) -> Row:
     }
     ours = partial(fit, max_iter=2) if workload.toy else fit
     parts["portable path"] = partial(on_portable_path, ours)
-    row, answers = timed(_title(x, workload, "k-means++ to convergence"), workload, ours, parts)
+    row, answers = timed(_title(x, workload, "the default start, to convergence"), workload, ours, parts)
     result = answers["xclust"]
     row.checks |= {"iterations": result.n_iter, "wrong labels": audit(x, result.centers, result.labels)[1]}
     return row

@@ -1,4 +1,7 @@
-"""`python -m benchmarks.plot RESULTS.json ... --out speed.png`: draw each peer's time over ours."""
+"""`python -m benchmarks.plot RESULTS.json ... --out speed.png`: draw each peer's time over ours.
+
+With `--inertia`, draw inertia against time from the results of the quality suite.
+"""
 
 import argparse
 import json
@@ -17,6 +20,14 @@ PEERS |= {
     "plain torch": "C7",
     "tiled torch.cdist": "C5",
     "cuML": "C6",
+}
+INERTIA = ": inertia, %"  # ends the name of each contender's check in the quality suite
+CONTENDERS = {
+    "xclust": ("black", "*", 150),
+    "xclust, ten restarts": ("0.5", "D", 35),
+    "bkmeans": ("C2", "s", 45),
+    "scikit-learn": (PEERS["scikit-learn"], "o", 45),
+    "faiss": (PEERS["faiss"], "^", 50),
 }
 
 
@@ -42,10 +53,38 @@ def draw(rows: list[dict[str, Any]]) -> Figure:
     return figure
 
 
+def draw_inertia(rows: list[dict[str, Any]]) -> Figure:
+    """A panel for each workload with a point for each contender, so that the best is at the lower left."""
+    rows = [row for row in rows if f"xclust{INERTIA}" in row["checks"]]
+    lines = -(-len(rows) // 4)
+    figure, legend = Figure(figsize=(11, 0.7 + 2.5 * lines), layout="constrained"), {}
+    for place, row in enumerate(rows, start=1):
+        ax = figure.add_subplot(lines, min(4, len(rows)), place)
+        for name, seconds in ({"xclust": row["seconds"]} | row["peers"]).items():
+            if seconds:
+                color, marker, size = CONTENDERS[name]
+                legend[name] = ax.scatter(
+                    seconds, row["checks"][name + INERTIA], size, color, marker, zorder=2
+                )
+        ax.set_title(row["workload"], fontsize=10)
+        ax.set_xscale("log")
+        ax.margins(0.15)
+        ax.axhline(0, color="0.8", linewidth=0.8)
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
+        ax.yaxis.set_major_formatter("{x:+g}%")
+        ax.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("Seconds", fontsize=10)
+    figure.supylabel("Inertia against ten restarts", fontsize=10)
+    figure.legend(legend.values(), legend, frameon=False, loc="outside upper center", ncols=len(legend))
+    return figure
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="+", type=Path)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--inertia", action="store_true")
     options = parser.parse_args()
     found = [row for path in options.results for row in json.loads(path.read_bytes())["rows"]]
-    draw(found).savefig(options.out, dpi=110)
+    (draw_inertia if options.inertia else draw)(found).savefig(options.out, dpi=110)

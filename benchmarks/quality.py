@@ -1,14 +1,17 @@
-"""How good the clusters are for the time spent: refinement, seeding at large k, and `sweep_k`."""
+"""How good the clusters are for the time spent: the default beside its peers, refinement, and `sweep_k`."""
 
 import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module, resources
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from sklearn.cluster import KMeans, kmeans_plusplus
+from sklearn.metrics import pairwise_distances_argmin
 
 import xclust
 from benchmarks import data
@@ -17,6 +20,35 @@ from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.rows.distances import distance_named
 from xclust._kmeans.rows.opening import open_rows
 from xclust._kmeans.seeding.plus_plus import plus_plus_starts
+
+RESTARTS = "xclust, ten restarts"
+SECONDS_EACH = 4  # after which a contender gets no further seed
+
+
+def faiss_centers(x: np.ndarray, k: int, seed: int) -> np.ndarray:
+    """With its defaults, but on all the rows."""
+    model = import_module("faiss").Kmeans(
+        x.shape[1], k, seed=seed, min_points_per_centroid=1, max_points_per_centroid=len(x)
+    )
+    model.train(x)
+    return model.centroids
+
+
+def bkmeans_centers(x: np.ndarray, k: int, seed: int) -> np.ndarray:
+    return import_module("bkmeans").BKMeans(n_clusters=k, random_state=seed).fit(x).cluster_centers_
+
+
+# Each contender's module, and its centres for rows, k and a seed.
+CONTENDERS: dict[str, tuple[str, Callable[[np.ndarray, int, int], np.ndarray]]] = {
+    "xclust": ("xclust", lambda x, k, seed: xclust.kmeans(x, k, random_state=seed).centers),
+    RESTARTS: ("xclust", lambda x, k, seed: xclust.kmeans(x, k, init="k-means++", random_state=seed).centers),
+    "bkmeans": ("bkmeans", bkmeans_centers),
+    "scikit-learn": (
+        "sklearn",
+        lambda x, k, seed: KMeans(k, n_init=10, random_state=seed).fit(x).cluster_centers_,
+    ),
+    "faiss": ("faiss", faiss_centers),
+}
 
 
 def each_seed(call: Callable[[int], Any], count: int) -> tuple[list[float], list[Any]]:
@@ -28,6 +60,60 @@ def each_seed(call: Callable[[int], Any], count: int) -> tuple[list[float], list
         answers.append(call(seed))
         seconds.append(time.perf_counter() - start)
     return seconds, answers
+
+
+def inertia_of(x: np.ndarray, centers: np.ndarray) -> float:
+    """In float64 and by one method, whoever found the centres."""
+    x, centers = x.astype(np.float64), centers.astype(np.float64)
+    return float(((x - centers[pairwise_distances_argmin(x, centers)]) ** 2).sum())
+
+
+def trials(fit: Callable[[int], np.ndarray], seeds: int) -> tuple[list[float], list[np.ndarray]]:
+    """As `each_seed`, for as many of the `seeds` as there is time for."""
+    time.sleep(0.25)
+    seconds: list[float] = []
+    found = []
+    while len(found) < seeds and sum(seconds) < SECONDS_EACH:
+        start = time.perf_counter()
+        found.append(fit(len(found)))
+        seconds.append(time.perf_counter() - start)
+    return seconds, found
+
+
+def default_row(name: str, x: np.ndarray, k: int, seeds: int, without: tuple[str, ...] = ()) -> Row:
+    """Each contender's median time, and its mean inertia as a percentage above that of ten restarts."""
+    seconds, inertias, first = {}, {}, 0.0
+    for contender, (module, fit) in CONTENDERS.items():
+        if contender in without or not find_spec(module):
+            continue
+        # Imports and the loading of kernels are not timed.
+        (warming,), _ = each_seed(partial(fit, *((x, k) if contender == "xclust" else (x[:100], 3))), 1)
+        times, found = trials(partial(fit, x, k), seeds)
+        first, seconds[contender] = first or warming, statistics.median(times)
+        inertias[contender] = [inertia_of(x, centers) for centers in found]
+    peers = {contender: seconds.get(contender) for contender in CONTENDERS if contender != "xclust"}
+    row, restarts = Row(f"{name}, k={k:,}", seconds["xclust"], first, peers), np.mean(inertias[RESTARTS])
+    for contender, own in inertias.items():
+        row.checks[f"{contender}: inertia, %"] = round(float(100 * (np.mean(own) / restarts - 1)), 2)
+    least = min(map(min, inertias.values()))
+    hits = sum(inertia < 1.001 * least for inertia in inertias["xclust"])
+    row.checks["our seeds within 0.1% of the least"] = f"{hits} of {len(inertias['xclust'])}"
+    row.checks["seeds of each"] = ", ".join(str(len(own)) for own in inertias.values())
+    return row
+
+
+def default_rows() -> Iterator[Row]:
+    if (DATA / "reference.json").exists():
+        sentences, images = data.banking77(), data.mnist_3000()
+        some = np.random.default_rng(0).choice(len(sentences), 2000, replace=False)
+        yield default_row("BANKING77", sentences, 77, 10)
+        yield default_row("2,000 rows of BANKING77", sentences[some], 77, 20)
+        yield default_row("BANKING77", sentences, 1024, 3, without=("bkmeans", "scikit-learn"))
+        yield default_row("MNIST 3,000", images, 100, 20)
+        yield default_row("SIPU a3", np.loadtxt(DATA / "sipu/a3.data.gz", np.float32), 50, 30)
+        yield default_row("MNIST 3,000", images, 10, 20)
+    with resources.files("xclust._cli").joinpath("digits.npz").open("rb") as file:
+        yield default_row("Digits", np.load(file)["images"].reshape(-1, 64).astype(np.float32), 10, 30)
 
 
 def refinement(name: str, x: np.ndarray, k: int, seeds: int) -> tuple[Row, np.ndarray, float]:
@@ -70,7 +156,9 @@ def seeding_row(name: str, x: np.ndarray, k: int = 1024, seeds: int = 5) -> Row:
     (first,), _ = each_seed(partial(our_starts, x, k), 1)
     seconds, _ = each_seed(partial(our_starts, x, k), seeds)
     their_seconds, starts = each_seed(lambda seed: kmeans_plusplus(x, k, random_state=seed)[0], seeds)
-    ours = statistics.mean(xclust.kmeans(x, k, n_init=1, random_state=seed).inertia for seed in range(seeds))
+    ours = statistics.mean(
+        xclust.kmeans(x, k, init="k-means++", n_init=1, random_state=seed).inertia for seed in range(seeds)
+    )
     theirs = statistics.mean(KMeans(k, init=start).fit(x).inertia_ for start in starts)
     return Row(
         f"Seeding, {name}, k={k:,}, {seeds} seeds",
@@ -99,7 +187,7 @@ def sweep_row() -> Row:
     return row
 
 
-def rows() -> Iterator[Row]:
+def other_rows() -> Iterator[Row]:
     if (DATA / "reference.json").exists():
         yield from refine_rows()
         yield sweep_row()

@@ -37,6 +37,7 @@ def test_the_embedded_digits_are_those_of_uci():
 def test_demo(command):
     demo = command.json("demo")
     assert demo["inertia"] < 1.005 * KMeans(10, n_init=10, random_state=0).fit(load_digits().data).inertia_
+    assert demo["scores"]["accuracy"] == pytest.approx(0.79, abs=0.01)
     assert sorted(demo["mapping"].values()) == list(range(10))
     text = command.ok("demo").out
     for part in ("CC BY 4.0", "backend: NumPy", "path: ", "Matched class", f"{demo['scores']['nmi']:.4f}"):

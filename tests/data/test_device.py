@@ -12,7 +12,7 @@ import xclust
 from tests.kmeans.support import assert_nearest, mapped, mixture, naive_lloyd, stream_in_blocks
 from xclust._backends import to_host
 from xclust._data import transfer
-from xclust._kmeans.rows import rows
+from xclust._kmeans.rows import opening
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def device(backend, computes_itself, monkeypatch):
         return importlib.import_module("cupy").cuda.Device()
     if backend.on_gpu:
         return "cuda"
-    monkeypatch.setattr(rows, "array_on", lambda device, x: backend.asarray([0]) if device else x)
+    monkeypatch.setattr(opening, "array_on", lambda device, x: backend.asarray([0]) if device else x)
     return "stand-in"
 
 

@@ -12,7 +12,6 @@ from xclust._backends import Array, guest, namespace, to_float64, to_host
 from xclust._inputs.checks import check_choice, check_count, check_dense, check_numbers, first_true
 from xclust._inputs.generators import check_random_state
 from xclust._inputs.sparse import SparseRows
-from xclust._kernels.state import Rule
 from xclust._kmeans.constraints.constraints import Constraints
 from xclust._kmeans.lloyd.snapshot import KMeansState
 from xclust._kmeans.rows.distances import Distance, distance_named
@@ -58,9 +57,10 @@ class Options:
         if not self.merges:
             return self
         init, replicates = "merge", auto.merged_replicates(k, flat)
-        if self.method == "auto" and (pinned or not has_means(self.distance) or not auto.merging_pays(k, d)):
+        if self.method == "auto" and (pinned or not self.distance.has_means or not auto.merging_pays(k, d)):
             init, replicates = "k-means++", auto.restarts_for(k, d)
-        elif self.method == "auto" and k < auto.FEW_CLUSTERS:
+        # Merging knows nothing of bounds on size, so there too it is only one of the ways to start.
+        elif self.method == "auto" and (k < auto.FEW_CLUSTERS or self.constraints.size_limits):
             init, replicates = "auto", auto.RESTARTS
         return replace(self, init=init, replicates=replicates if self.auto_replicates else self.replicates)
 
@@ -179,7 +179,7 @@ def check_options(
     if isinstance(init, str) and init == "tree" and (isinstance(x, SparseRows) or not distance.has_sums):
         other = "sparse x" if distance.has_sums else f"metric={distance.name!r}"
         raise ValueError(f"init='tree' does not work with {other}; use 'k-means++' or 'random'")
-    if isinstance(init, str) and init == "merge" and not has_means(distance):
+    if isinstance(init, str) and init == "merge" and not distance.has_means:
         raise ValueError(f"init='merge' does not work with metric={distance.name!r}; use 'auto'")
     return Options(
         replicates=replicates,
@@ -196,11 +196,6 @@ def check_options(
         callback=callback,
         progress=bool(progress),
     )
-
-
-def has_means(distance: Distance) -> bool:
-    """Whether centres are means, as merging needs them to be, and not medians or majorities."""
-    return distance.has_sums and distance.rule != Rule.MAJORITY
 
 
 def check_replicates(n_init: Any, usual: int) -> int:

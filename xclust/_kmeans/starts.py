@@ -85,7 +85,7 @@ def _merged(assigner: Assigner, k: int, replicates: int, streams: RandomStreams)
 
 
 def _some_merged(assigner: Assigner, k: int, replicates: int, streams: RandomStreams) -> Array:
-    """Starts for few clusters: most by k-means++, and some by merging."""
+    """Most starts by k-means++, and some by merging."""
     rows = assigner.rows
     merged = np.flatnonzero(auto.merged_among(replicates, rows.counted_rows, rows.d, k))
     if len(merged) == replicates:

@@ -53,8 +53,9 @@ def demo(save: Path | None, overwrite: bool, as_json: bool) -> None:
         pixels = [(f"pixel_{j}", column) for j, column in enumerate(data.x.T)]
         table = labels_csv([("id", np.arange(len(truth))), *pixels, ("digit", truth)])
         notes.wrote(Outputs(save.parent, None, overwrite).write({save.name: table}))
+    # With ten replicates a few seeds end in a poorer clustering. With 30, any seed gives the typical one.
     _show(
-        _cluster("digits", Dataset(data, [truth], []), None, 10, {"n_init": 10, "random_state": 0}, notes),
+        _cluster("digits", Dataset(data, [truth], []), None, 10, {"n_init": 30, "random_state": 0}, notes),
         notes,
         as_json,
     )

@@ -14,6 +14,7 @@ from xclust._kernels.state import Rule
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.merging.clusters import Clusters
 from xclust._kmeans.merging.offers import Market, Offers
+from xclust._kmeans.rows.rows import Rows
 
 _SMALL_CLUSTER = 100  # rows on average: in larger clusters, this rule and Lloyd's nearly agree
 _PASSES, _HALVINGS = 10, 4  # at most
@@ -21,10 +22,14 @@ _ENOUGH = 0.25  # of what the moves would gain one at a time
 _WORTH_A_PASS = 0.015  # of what the passes so far have gained
 
 
+def moves_pay(rows: Rows, k: int, counted_rows: int) -> bool:
+    return rows.distance.has_means and counted_rows < _SMALL_CLUSTER * k
+
+
 def polished(assigner: Assigner, means: Array, labels: Iterable[Array], counted_rows: int) -> Array:
     """Centres from the (replicates, k, d) `means` of each block's `labels`, after the moves if they pay."""
     rows = assigner.rows
-    if counted_rows < _SMALL_CLUSTER * means.shape[1]:
+    if moves_pay(rows, means.shape[1], counted_rows):
         clusters = Clusters(assigner, means)
         clusters.relabel(labels)
         move_rows(clusters)

@@ -1,8 +1,11 @@
 """Moves centres between regions, where Lloyd's iteration only moves them within one.
 
 The idea is Fritzke's ("Breathing k-means", 2020): add centres where the error is greatest, iterate, remove
-the least useful, iterate, and keep the outcome if it is better. Its centres replace the best replicate's,
-and `n_iter` and `converged` then describe the run that ended at them.
+the least useful, iterate, and keep the outcome if it is better. Small clusters also get Hartigan's moves, as
+a merged start has had. The outcome's centres replace the best replicate's, and `n_iter` and `converged` then
+describe the run that ended at them.
+
+Ward's merges could take the place of the removal, but end higher in few columns.
 """
 
 import numpy as np
@@ -11,6 +14,7 @@ from xclust._backends import Array, move_like, pick, to_host
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.lloyd.iteration import lloyd
 from xclust._kmeans.lloyd.run import Run
+from xclust._kmeans.merging.hartigan import moves_pay, polished
 from xclust._kmeans.rows.rows import Rows
 
 _WORTHWHILE = 1e-4  # a smaller relative gain is kept, but counts as a failure
@@ -31,6 +35,11 @@ def refine_centers(
             assigner, _with_more(rows, current, depth, stream), min(max_iter, _GROWN_ITERATIONS), tol
         )
         current = lloyd(assigner, _without_least_useful(rows, grown, k, stream), max_iter, tol)
+        if moves_pay(rows, k, rows.counted_rows):
+            labels = (own.current for own in current.labels)
+            current = lloyd(
+                assigner, polished(assigner, current.centers, labels, rows.counted_rows), max_iter, tol
+            )
         inertia = rows.inertia(current.costs_of())
         if inertia > least * (1 - _WORTHWHILE):
             depth -= 1 + depth // 10

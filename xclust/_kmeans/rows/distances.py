@@ -49,9 +49,14 @@ class Distance:
     power: ClassVar[int] = 2  # a cost grows as this power of a length
 
     @property
+    def has_means(self) -> bool:
+        """Whether centres are means, perhaps at length 1, and not medians or majorities."""
+        return self.has_sums and self.rule != Rule.MAJORITY
+
+    @property
     def keeps_zeros(self) -> bool:
         """Whether it serves sparse rows: their points are sparse too, and their centres are means."""
-        return self.has_sums and not self.centered and self.rule != Rule.MAJORITY
+        return self.has_means and not self.centered
 
     def unit(self, d: int) -> float:
         """The distance that a primitive's cost of 1 stands for, with `d` columns."""

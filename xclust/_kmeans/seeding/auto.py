@@ -34,12 +34,12 @@ def merged_replicates(k: int, flat: bool) -> int:
 
 
 def merged_share(replicates: int) -> int:
-    """How many replicates of a fit with few clusters merge, at most."""
+    """How many replicates merge at most, where only some do."""
     return math.ceil(replicates / _MERGED_EVERY)
 
 
 def merged_among(replicates: int, n: int, d: int, k: int) -> np.ndarray:
-    """Which replicates of a fit with few clusters merge. Their number changes the kind of none."""
+    """Which replicates merge, where only some do. Their number changes the kind of none."""
     return (np.arange(replicates) % _MERGED_EVERY == 0) & (n * d * k > _TINY)
 
 
