@@ -53,6 +53,38 @@ def million_row() -> Row:
     return row
 
 
+def _cliff_row(title: str, x: np.ndarray, k: int, max_iter: int = 10, size_max: int | None = None) -> Row:
+    """Equal sizes, unless `size_max` is given. The target is ten times the peer, plus half a second."""
+    free = partial(xclust.kmeans, x.astype(np.float32), k, n_init=1, max_iter=max_iter, tol=0, random_state=0)
+    bounded = partial(free, size_min=None if size_max else len(x) // k, size_max=size_max or len(x) // k)
+    row, answers = race(f"{title}, k = {k}", bounded, {"xclust without bounds": free}, rounds=1, rest=0.1)
+    row.checks["sizes"] = [int(extreme(answers["xclust"].sizes)) for extreme in (min, max)]
+    row.checks["iterations, and without bounds"] = [each.n_iter for each in answers.values()]
+    row.checks["time over the target"] = row.seconds / (10 * (row.peers["xclust without bounds"] or 0) + 0.5)
+    return row
+
+
+def cliff_rows() -> Iterator[Row]:
+    """Data on which rows must go far from their nearest centres, or all want the same ones."""
+    rng, n = np.random.default_rng(0), 200_000
+    groups = 10 * rng.normal(size=(50, 32))[rng.integers(50, size=n)] + rng.normal(size=(n, 32))
+    yield _cliff_row("Equal sizes, 200,000×32 in 50 separate groups", groups, 50)
+    half_zero = rng.normal(size=(2000, 16)) * (np.arange(2000) % 2)[:, None]
+    yield _cliff_row("Equal sizes, 2,000×16 with half the rows zero", half_zero, 100)
+    tails = rng.lognormal(size=(n, 4))
+    yield (tenth := _cliff_row("Equal sizes, 20,000×4 lognormal", tails[: n // 10], 100))
+    whole = _cliff_row("Equal sizes, 200,000×4 lognormal", tails, 100)
+    whole.checks["time over that of a tenth of the rows"] = whole.seconds / tenth.seconds
+    yield whole
+    yield _cliff_row("At most twice the mean size, 20,000×4 lognormal", tails[: n // 10], 100, size_max=400)
+    yield _cliff_row("Equal sizes, 2,000×1 normal, 2 iterations", rng.normal(size=(2000, 1)), 100, max_iter=2)
+    yield _cliff_row("Equal sizes, 20,000×200 one-hot", np.eye(200)[rng.integers(200, size=20_000)], 100)
+
+
 def rows() -> Iterator[Row]:
     yield equal_sizes_row()
+    yield from cliff_rows()
+
+
+def large_rows() -> Iterator[Row]:
     yield million_row()

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -101,7 +101,6 @@ class Assignment:
     previous: Array
     may_cache: bool  # many passes follow, and no other block competes for a cache's budget
     memory: object = None  # what the search that finds these labels keeps between passes; see `remembered`
-    cache: Any = None  # only for the assigner that limits sizes
 
     @classmethod
     def blank(cls, like: Array, replicates: int, rows: int, may_cache: bool = False) -> "Assignment":

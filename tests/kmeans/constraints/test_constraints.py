@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 import xclust
 from tests.kmeans.support import blobs, distances, mapped, mixture, naive_center, stream_in_blocks
 from xclust._kmeans.constraints.sizes import assigner
-from xclust._kmeans.constraints.sizes.flows import flow
+from xclust._kmeans.constraints.sizes.clearing import clear
 from xclust._kmeans.constraints.sizes.market import Limits, Market, Offers
 
 
@@ -55,11 +55,12 @@ def test_random_problems_have_the_cost_of_the_linear_program():
 
 @pytest.mark.parametrize(("price", "size"), [(7, 1), (-7, 2)])
 def test_a_price_returns_to_zero_where_no_row_can_move(price, size):
-    """The price asks for the other limit, and there is no offer."""
-    labels, sizes = np.repeat([0, 1], [size, 3 - size]), np.array([size, 3 - size])
-    limits, offers = Limits(np.array([1, 1]), np.array([2, 2])), Offers(*np.empty((3, 0), np.int64))
-    market = Market(labels, np.zeros(3, np.int64), offers, np.array([price, 0]), sizes, limits)
-    flow(market, rounds=4)
+    """The price asks for the other limit, and each row has one offer."""
+    offers = Offers(np.arange(3), np.repeat([0, 1], [size, 3 - size]), np.zeros(3), np.ones(3, int))
+    market = Market(
+        np.ones(3, int), offers, np.array([price, 0.0]), Limits(np.array([1, 1]), np.array([2, 2]))
+    )
+    clear(market, 1e-9)
     assert market.prices.tolist() == [0, 0]
 
 

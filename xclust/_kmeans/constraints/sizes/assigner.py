@@ -1,6 +1,7 @@
 """Labels that keep every cluster's size within limits."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -13,8 +14,7 @@ from xclust._kmeans.constraints.sizes.search import Standing, improve
 from xclust._kmeans.lloyd.assigners import Assigner, Listener
 
 ALWAYS_BEST = 8192  # rows: with no more, every pass finds the best assignment
-_OFFERS, _SAMPLE_OFFERS = 3, 8
-_SAMPLE_STRIDE = 16
+_SAMPLE_STRIDE, _SAMPLE_OFFERS = 16, 8
 _SAY_PER_MOVE = 12  # rows that have a say in a pass, for each that moved in the last
 _MOST_TURNS = 32  # passes, in which every row has a say once
 _LEAST_TURN = 4096  # rows: fewer would save little of a pass, and leave a fit less far along
@@ -29,6 +29,14 @@ class _History:
     passes: int
 
 
+@dataclass(kw_only=True)
+class _Priced(Assignment):
+    """The first block's labels, with every block's nearest centres and each replicate's history."""
+
+    nearest: list[Assignment]
+    histories: dict[int, _History]
+
+
 class Bounded(Assigner):
     """The cheapest labels within `limits` on the `free` rows, which are those that `inner` does not pin.
 
@@ -40,17 +48,19 @@ class Bounded(Assigner):
         super().__init__(inner.rows, inner.survey)
         self.inner, self._frame, self.free, self.limits = inner, frame, free, limits
         self.provisional = len(self.free) > ALWAYS_BEST
+        self._originals: np.ndarray | None = None
 
     def blank(self, replicates: int, *, many_passes: bool) -> list[Assignment]:
-        labels = super().blank(replicates, many_passes=False)
-        labels[0].cache = self.inner.blank(replicates, many_passes=many_passes), {}
-        return labels
+        first, *others = super().blank(replicates, many_passes=False)
+        nearest = self.inner.blank(replicates, many_passes=many_passes)
+        return [_Priced(first.current, first.previous, False, nearest=nearest, histories={}), *others]
 
     def assign(
         self, centers: Array, active: Active, labels: list[Assignment], update: Listener | None = None,
         *, last: bool = False,
     ) -> None:  # fmt: skip
-        nearest, histories = labels[0].cache
+        first = cast(_Priced, labels[0])
+        nearest, histories = first.nearest, first.histories
         unpriced = [
             r for r in active.host.tolist() if r not in histories or not histories[r].standing.prices.any()
         ]
@@ -65,7 +75,8 @@ class Bounded(Assigner):
                 if self.limits.hold_for(np.bincount(found[position, self.free], minlength=centers.shape[1])):
                     histories.pop(replicate, None)
                     continue
-            scanner = Scanner(self.rows, centers[replicate, ...], self._frame)
+            scanner = Scanner(self.rows, centers[replicate, ...], self._frame, self._originals)
+            self._originals = scanner.originals
             histories[replicate] = self._next(scanner, histories.get(replicate), last or not self.provisional)
             found[position, self.free] = histories[replicate].standing.labels
         for piece, own in zip(self.rows.blocks.slices, labels, strict=True):
@@ -77,16 +88,16 @@ class Bounded(Assigner):
     def _next(self, scanner: Scanner, past: _History | None, prove: bool) -> _History:
         free, limits, n = self.free, self.limits, len(self.free)
         if past is None:
-            return _History(
-                improve(scanner, free, _start(scanner, free, limits), limits, _OFFERS, prove), n, 1
-            )
+            return _History(improve(scanner, free, _start(scanner, free, limits), limits, prove), n, 1)
         start, found = past.standing, None
         if past.moved == n and self.provisional:  # the first move of the centres outdates the prices
-            start = start._replace(prices=_sample_prices(scanner, free, limits))
+            # In order of their clusters, so that the sample has its share of each.
+            by_cluster = free[np.argsort(start.labels, kind="stable")]
+            start = start._replace(prices=_sample_prices(scanner, by_cluster, limits))
         if not prove:
             found = self._near_boundaries(scanner, start, past)
         if found is None or np.array_equal(found.labels, start.labels):  # or the fit would seem to have ended
-            found = improve(scanner, free, found or start, limits, _OFFERS, prove=True)
+            found = improve(scanner, free, found or start, limits, prove=True)
         return _History(found, int(np.count_nonzero(found.labels != start.labels)), past.passes + 1)
 
     def _near_boundaries(self, scanner: Scanner, start: Standing, past: _History) -> Standing:
@@ -96,22 +107,20 @@ class Bounded(Assigner):
         say = leads <= np.partition(leads, wanted)[wanted]
         say[past.passes % turns :: turns] = True
         limits = self.limits.less(np.bincount(labels[~say], minlength=len(start.prices)))
-        part = Standing(labels[say], start.prices, leads[say])
-        labels[say], prices, leads[say] = improve(scanner, self.free[say], part, limits, _OFFERS, prove=False)
-        return Standing(labels, prices, leads)
+        part = start._replace(labels=labels[say], leads=leads[say])
+        labels[say], prices, leads[say], drift = improve(scanner, self.free[say], part, limits, prove=False)
+        return Standing(labels, prices, leads, drift)
 
 
 def _start(scanner: Scanner, listed: np.ndarray, limits: Limits) -> Standing:
     prices = _sample_prices(scanner, listed, limits)
-    return Standing(limits.any_labels(len(listed)), prices, np.zeros(len(listed)))
+    return Standing(limits.any_labels(len(listed)), prices, np.zeros(len(listed)), np.ptp(prices) or np.inf)
 
 
 def _sample_prices(scanner: Scanner, listed: np.ndarray, limits: Limits) -> np.ndarray:
     """Those that suit a sample of the `listed` rows, if it has a few for each cluster."""
-    sample, k = listed[one_in(_SAMPLE_STRIDE, len(listed))], len(limits.least)
+    sample, k = np.sort(listed[one_in(_SAMPLE_STRIDE, len(listed))]), len(limits.least)
     if len(sample) < max(3 * k, 256):
         return np.zeros(k)
     limits = limits.scaled(len(sample), len(listed))
-    return improve(
-        scanner, sample, _start(scanner, sample, limits), limits, _SAMPLE_OFFERS, prove=True
-    ).prices
+    return improve(scanner, sample, _start(scanner, sample, limits), limits, True, _SAMPLE_OFFERS).prices

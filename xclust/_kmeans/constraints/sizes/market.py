@@ -1,15 +1,17 @@
-"""Rows that choose among a few clusters each, by cost plus price. All is on the host, in whole numbers.
+"""Rows that choose among a few clusters each, by cost plus price. All is on the host.
 
 By linear programming duality, an assignment is the cheapest within the bounds if every row has its cheapest
 offer, a cluster with a positive price is at its greatest size, and one with a negative price at its least.
-
-A `sign` of 1 concerns clusters with too many rows, whose prices must rise; -1 is its mirror image.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from xclust._backends import chunks
+
+_STRETCH = 1 << 15  # offers, whose temporaries stay in the cache
 
 
 class Limits(NamedTuple):
@@ -37,13 +39,24 @@ class Limits(NamedTuple):
             step += 1
         return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes).take(np.arange(n) * step % n)
 
+    def at(self, prices: np.ndarray) -> "Limits":
+        """The sizes that agree with `prices`."""
+        return Limits(
+            np.where(prices > 0, self.most, self.least), np.where(prices < 0, self.least, self.most)
+        )
+
 
 class Offers(NamedTuple):
-    """Other clusters that rows could join, at what cost."""
+    """Clusters that rows could be in, at what cost, and how many copies of the row are."""
 
     rows: np.ndarray
     clusters: np.ndarray
     costs: np.ndarray
+    taken: np.ndarray
+
+    @classmethod
+    def none(cls) -> "Offers":
+        return cls(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0), np.empty(0, np.int32))
 
     def only(self, chosen: np.ndarray) -> "Offers":
         return Offers(*(column.take(chosen) for column in self))
@@ -51,75 +64,59 @@ class Offers(NamedTuple):
 
 @dataclass
 class Market:
-    """Row i is in cluster `labels[i]` at cost `costs[i]`. `sizes` may count rows that have no say here."""
+    """Row i stands for `copies[i]` equal rows. Offers are in order of row and cluster.
 
-    labels: np.ndarray
-    costs: np.ndarray
+    Those that are taken are always within the `limits`.
+    """
+
+    copies: np.ndarray
     offers: Offers
     prices: np.ndarray
-    sizes: np.ndarray
     limits: Limits
 
-    def paid(self) -> np.ndarray:
-        return self.costs + self.prices.take(self.labels)
+    def keys(self) -> np.ndarray:
+        """Each offer's place in a table of all rows by all clusters."""
+        return self.offers.rows * np.int64(len(self.prices)) + self.offers.clusters
 
-    def slack(self) -> np.ndarray:
-        """How much more than now each offer's row would pay."""
-        slack = self.prices.take(self.offers.clusters)
-        slack += self.offers.costs
-        slack -= self.paid().take(self.offers.rows)
-        return slack
+    def add(self, found: list[Offers]) -> None:
+        """Keep those of the offers `found` that are new."""
+        self.offers = Offers(*map(np.concatenate, zip(self.offers, *found, strict=True)))
+        found.clear()  # to free their memory
+        order = np.argsort(keys := self.keys(), kind="stable")
+        keys = keys.take(order)
+        if (again := keys[1:] == keys[:-1]).any():
+            order = order[np.append(True, ~again)]
+        del keys
+        columns, self.offers = list(self.offers), Offers.none()  # so that each is freed once it is sorted
+        self.offers = Offers(*(columns.pop(0).take(order) for _ in Offers._fields))
 
-    def ends(self, sign: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each offer, the cluster whose surplus it would lower, and the one whose it would raise."""
-        left, joined = self.labels.take(self.offers.rows), self.offers.clusters
-        return (left, joined) if sign > 0 else (joined, left)
+    def cost(self) -> float:
+        return float((self.offers.costs * self.offers.taken).sum())
 
-    def surplus(self, sign: int) -> np.ndarray:
-        """How far each cluster is beyond the last size that agrees with its price."""
-        return sign * (self.sizes - np.where(sign * self.prices < 0, *self.limits[::sign]))
+    def slack(self) -> tuple[np.ndarray, np.ndarray]:
+        """How much more than its row's best each offer comes to, and what that best comes to."""
+        (rows, clusters, costs, _), best = self.offers, np.full(len(self.copies), np.inf)
+        totals, parts = np.empty(len(rows)), list(chunks(len(rows), _STRETCH))
+        for part in parts:
+            np.add(costs[part], self.prices.take(clusters[part]), out=totals[part])
+            np.minimum.at(best, rows[part], totals[part])
+        for part in parts:
+            totals[part] -= best.take(rows[part])
+        return totals, best
 
-    def misses(self) -> np.ndarray:
-        """By how many rows each cluster misses the sizes that agree with its price."""
-        return np.maximum(0, np.maximum(self.surplus(1), self.surplus(-1)))
+    def gap(self) -> float:
+        """The most that another choice among the offers could save, as the prices prove."""
+        return self.regrets()[2]
 
-    def accept(self, chosen: np.ndarray) -> None:
-        """Let each row take the first of its `chosen` offers. The place that it leaves becomes an offer."""
-        chosen = chosen[np.unique(self.offers.rows[chosen], return_index=True)[1]]
-        rows, clusters, costs = self.offers.only(chosen)
-        left, k = self.labels[rows], len(self.sizes)
-        self.offers.clusters[chosen], self.offers.costs[chosen] = left, self.costs[rows]
-        self.labels[rows], self.costs[rows] = clusters, costs
-        self.sizes = self.sizes + np.bincount(clusters, minlength=k) - np.bincount(left, minlength=k)
-
-    def accept_best(self, better: np.ndarray, slack: np.ndarray) -> None:
-        """Let each row take its cheapest among the `better` offers, which have this `slack`."""
-        least = np.zeros(len(self.labels), np.int64)
-        rows = self.offers.rows[better]
-        np.minimum.at(least, rows, slack)
-        self.accept(better[slack == least[rows]])
-
-    def settle(self) -> np.ndarray:
-        """Let every row take its cheapest offer, unless its place is as cheap. Returns the better offers."""
-        slack = self.slack()
-        better = np.flatnonzero(slack < 0)
-        self.accept_best(better, slack[better])
-        return better
-
-    def part(self, chosen: np.ndarray, stride: int = 1) -> "Market":
-        """The market of the `chosen` offers, in which a row stands for `stride` rows."""
-        rows, clusters, costs = self.offers.only(chosen)
-        rows, places = np.unique(rows, return_inverse=True)
-        limits = Limits(*((limit - self.sizes + stride // 2) // stride for limit in self.limits))
-        offers, labels = Offers(places, clusters.astype(np.intp), costs), self.labels[rows].astype(np.intp)
-        return Market(labels, self.costs[rows], offers, self.prices, np.zeros_like(self.sizes), limits)
-
-    def follow(self, part: "Market", chosen: np.ndarray) -> None:
-        """Adopt the labels and prices that a `part` has come to."""
-        self.accept(chosen[self.offers.clusters[chosen] == part.labels[part.offers.rows]])
-        self.prices = part.prices
+    def regrets(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The slack of the offers that are taken, how many copies take each, and the gap."""
+        places = np.flatnonzero(self.offers.taken > 0)
+        slack, taken = self.slack()[0].take(places), self.offers.taken.take(places)
+        sizes = np.bincount(self.offers.clusters.take(places), taken, len(self.prices))
+        unearned = self.prices * (self.limits.at(self.prices).least - sizes)
+        return slack, taken, float((slack * taken).sum() + unearned.sum())
 
 
-def one_in(stride: int, n: int) -> np.ndarray:
+def one_in(stride: int | np.ndarray, n: int) -> np.ndarray:
     """A mask of about n / stride places, by the golden ratio, which keeps step with no period in the data."""
     return np.arange(n, dtype=np.uint32) * np.uint32(2654435769) <= (1 << 32) // stride - 1

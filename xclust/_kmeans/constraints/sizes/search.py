@@ -4,7 +4,6 @@ Each row has a floor, under which no cluster that it has not been offered can co
 assignment that clears the market is the best of all once no row pays more than its floor.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +12,12 @@ from xclust._kmeans.constraints.sizes.clearing import clear
 from xclust._kmeans.constraints.sizes.market import Limits, Market, Offers
 from xclust._kmeans.constraints.sizes.scan import Scanner
 
-# The assignment at hand costs under 2**44 units, so rounding loses at most n of those, and the sums of prices
-# on a path stay exact in float64.
-_BITS = 44
-_NEVER = 1 << 60
-_MOST_OFFERS = 8  # for each row, beyond those of one scan
+_PRECISION = 1e-6  # of the total cost
+_GREAT_FALL = 2**16  # in the total cost, after which the prices are too coarse for what is left
+_CHEAP_OFFERS = 1 << 21  # times (128 + d), in a scan: that costs less than clearing a market again
+_WHOLE_TABLE = 1 << 25  # n k (64 + d): with no more, every row is offered every cluster
+_RANDOM_PER_PAIR = 64  # of clusters, at most
+_RANDOM_PER_STRAY = 4  # a row that starts in none of its cheapest few clusters
 _ROW_COST = 800  # of reading a row and ranking its offers, in products of a row and a centre
 
 
@@ -27,138 +27,155 @@ class Standing(NamedTuple):
     labels: np.ndarray
     prices: np.ndarray
     leads: np.ndarray
+    drift: float = np.inf  # how far the prices moved apart to get here
 
 
 def improve(
-    scanner: Scanner, listed: np.ndarray, start: Standing, limits: Limits, count: int, prove: bool
+    scanner: Scanner, listed: np.ndarray, start: Standing, limits: Limits, prove: bool, count: int = 3
 ) -> Standing:
-    """The best choice among each row's `count` cheapest clusters and its place; with `prove`, among all.
+    """The best choice among each row's place and `count` or more cheapest clusters; with `prove`, among all.
 
     The labels of `start` must be within the `limits`.
     """
-    costs = scanner.costs(listed, start.labels)
-    if not (total := float(costs.sum())):
+    if not len(listed):
         return start
-    search = _Search(scanner, listed, start, costs, limits, count)
+    search = _Search(scanner, listed, start, limits, count)
+    if not (before := search.market.cost()):
+        return start
     search.run(prove)
-    found, units = search.standing(), search.market.costs
-    if not (again := _too_coarse(units, total / search.unit)).any():
+    found, costs = search.standing()
+    del search  # its offers are most of the memory
+    if not (again := _too_coarse(costs, before)).any():
         return found
     others = limits.less(np.bincount(found.labels[~again], minlength=len(found.prices)))
     rest = Standing(found.labels[again], found.prices, found.leads[again])
-    found.labels[again], prices, found.leads[again] = improve(
-        scanner, listed[again], rest, others, count, prove
+    found.labels[again], prices, found.leads[again], _ = improve(
+        scanner, listed[again], rest, others, prove, count
     )
     return found._replace(prices=prices) if again.all() else found
 
 
-def _too_coarse(units: np.ndarray, before: float) -> np.ndarray:
-    """The rows to place again with a finer unit: all after a great fall, or most if outliers set the unit."""
-    if units.sum() < before / 1024:
-        return np.ones(len(units), dtype=bool)
-    small = units < 1 << 20
-    return small & (2 * small.sum() > len(units) and units[small].sum() < before / 1024)
+def _too_coarse(costs: np.ndarray, before: float) -> np.ndarray:
+    """The rows to place again more finely: all after a great fall, or most if outliers made the cost."""
+    if costs.sum() < before / _GREAT_FALL:
+        return np.ones(len(costs), dtype=bool)
+    small = costs < before / 2**24
+    return small & (2 * small.sum() > len(costs) and costs[small].sum() < before / 1024)
 
 
 class _Search:
-    def __init__(
-        self,
-        scanner: Scanner,
-        listed: np.ndarray,
-        start: Standing,
-        costs: np.ndarray,
-        limits: Limits,
-        count: int,
-    ) -> None:
-        self.scanner, self.listed, self.count = scanner, listed, count
-        self.unit = 2.0 ** max(math.frexp(costs.sum())[1] - _BITS, -1000)
-        usable = np.abs(start.prices).max() < self.unit * 2.0 ** (_BITS + 2)
-        none = Offers(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.int64))
-        sizes, prices = (
-            np.bincount(start.labels, minlength=len(start.prices)),
-            self._whole(start.prices * usable),
-        )
-        self.market = Market(start.labels.copy(), self._whole(costs), none, prices, sizes, limits)
-        self.floors = np.full(len(listed), _NEVER)
+    """Among the clusters that have room, for one of each set of equal rows."""
 
-    def _whole(self, costs: np.ndarray) -> np.ndarray:
-        return np.rint(np.minimum(costs, _NEVER * self.unit) / self.unit).astype(np.int64)
+    def __init__(
+        self, scanner: Scanner, listed: np.ndarray, start: Standing, limits: Limits, count: int
+    ) -> None:
+        self.count = count
+        self.scanner, self.start, self.open = scanner, start, np.flatnonzero(limits.most > 0).astype(np.int32)
+        self.listed, self.kinds, copies = np.unique(
+            scanner.originals[listed], return_inverse=True, return_counts=True
+        )
+        limits = Limits(limits.least[self.open], limits.most[self.open])
+        self.market = Market(copies, Offers.none(), start.prices[self.open], limits)
+        self._first_offers()
+        if np.abs(self.market.prices).max() > 64 * self.market.cost():  # they have drowned the costs
+            self.market.offers, self.market.prices = Offers.none(), np.zeros(len(self.open))
+            self._first_offers()
+        self.before = self.market.cost()
+
+    def _first_offers(self) -> None:
+        """Offer each row its cheapest few clusters, and let it take those that it starts in."""
+        market, n, k = self.market, len(self.listed), len(self.open)
+        self.floors = np.full(n, np.inf)
+        self.complete = n * k * (64 + self.scanner.rows.d) <= _WHOLE_TABLE
+        if self.complete:
+            rows, clusters = np.indices((n, k), np.int32).reshape(2, -1)
+            costs = self.scanner.table(self.listed, self.open).ravel()
+            market.offers = Offers(rows, clusters, costs, np.zeros_like(rows))
+        else:
+            self._scan(np.arange(n), np.arange(k))
+        places = (
+            self.kinds * k + np.searchsorted(self.open, np.arange(len(self.start.prices)))[self.start.labels]
+        )
+        places, taken = np.unique(places, return_counts=True)
+        known = market.keys()
+        lacking = places[known.take(np.searchsorted(known, places), mode="clip") != places]
+        # Rows of a group that is far from the others all have the same few offers. Without some at random,
+        # those that must leave it would have no way to the clusters that lack rows.
+        wanted = min(max(0, n - len(lacking)), _RANDOM_PER_PAIR * k * k, _RANDOM_PER_STRAY * len(lacking))
+        extra = np.arange(wanted) * n // max(1, wanted) * k
+        extra += np.random.default_rng(0).integers(k, size=wanted)
+        if len(extra := np.sort(np.append(lacking, extra), kind="stable")):
+            rows, clusters = (each.astype(np.int32) for each in np.divmod(extra, k))
+            costs = self.scanner.costs(self.listed[rows], self.open[clusters])
+            market.add([Offers(rows, clusters, costs, np.zeros_like(rows))])
+            known = market.keys()
+        market.offers.taken[np.searchsorted(known, places)] = taken
 
     def run(self, prove: bool) -> None:
-        market, room = self.market, (self.count + _MOST_OFFERS) * len(self.listed)
-        self._scan(np.arange(len(self.listed)), np.arange(len(market.prices)), self.count)
-        while True:
+        """That ends, since it goes on only after new offers or a fall in the cost."""
+        market, excess, drift = self.market, 0.0, self.start.drift
+        while (gap := market.gap()) > excess + 2 * (tolerance := self._tolerance()):
+            if not prove:  # most of the gain will do, as the centres are about to move
+                clear(market, max(tolerance, min(gap / 64, market.cost() / 1024)), drift)
+                return
             before = market.prices
-            market.settle()
-            if not market.misses().any():
-                return
-            clear(market)
-            if not prove:
-                return
-            if len(market.offers.rows) > room:
-                self._forget(room // 2, before)
-                room += room // 8  # so that the same offers cannot come and go for ever
-            self._follow(market.prices - before)
+            clear(market, tolerance, drift)
+            drift = np.inf
+            if (gap := market.gap()) > tolerance:  # the prices have no finer digits
+                excess = gap
+            if not self.complete:
+                self._follow(market.prices - before, self._tolerance() / market.copies.sum())
 
-    def _follow(self, changes: np.ndarray) -> None:
-        """Make the floors true again, and no lower than what the rows pay, after these changes of price.
+    def _tolerance(self) -> float:
+        return _PRECISION * max(self.market.cost(), self.before / _GREAT_FALL)
+
+    def _follow(self, changes: np.ndarray, tolerance: float) -> None:
+        """Make the floors true again, and no lower than the rows' best offers, after these changes of price.
 
         The few prices that fell most would sink every floor, so their clusters are scanned instead.
         """
-        gaps, ranked, k = self.floors - self.market.paid(), np.sort(changes), len(changes)
+        gaps, ranked, k = self.floors - self.market.slack()[1] + tolerance, np.sort(changes), len(changes)
         sample = np.sort(gaps[:: max(1, len(gaps) // 2048)])
         shares = np.searchsorted(sample, -ranked) / len(sample)
         rest = ranked[np.argmin(shares * (k + _ROW_COST) + np.append(0, np.arange(1, k) + _ROW_COST / 2))]
         doubts = gaps + rest < 0
-        self.floors = np.where(doubts, _NEVER, np.minimum(self.floors + rest, _NEVER))
+        self.floors = np.where(doubts, np.inf, self.floors + rest)
         self._scan(np.flatnonzero(~doubts), np.flatnonzero(changes < rest), 2)
-        self._scan(np.flatnonzero(doubts), np.arange(k), self.count)
+        self._scan(np.flatnonzero(doubts), np.arange(k))
 
-    def _scan(self, rows: np.ndarray, clusters: np.ndarray, count: int) -> None:
+    def _scan(self, rows: np.ndarray, clusters: np.ndarray, count: int = 0) -> None:
         """Offer `rows` their `count` cheapest of `clusters`, and lower their floors to the last of those."""
         if not len(rows) or not len(clusters):
             return
-        market, count = self.market, min(count, len(clusters))
-        paid, least = market.paid(), market.prices[clusters].min()
-        prices, found = (market.prices[clusters] - least) * self.unit, [market.offers]
-        order = np.argsort(market.offers.rows, kind="stable")
-        owners = market.offers.rows.take(order)
-        for stretch, offered, totals in self.scanner.cheapest(self.listed[rows], clusters, prices, count):
-            own, totals = rows[stretch], self._whole(totals) + least
-            costs = totals - market.prices.take(offered)
-            # An offer that costs more than the whole assignment is in no better one.
-            new = (costs < 2 << _BITS) | (totals < paid[own, None])
-            new &= (offered != market.labels[own, None]) & (totals < self.floors[own, None])
-            first, last = np.searchsorted(owners, np.array([own[0], own[-1] + 1], np.int32))
-            new &= ~_among(own, offered, market.offers.only(order[first:last]))
+        market, found = self.market, []
+        count = min(
+            count or max(self.count, _CHEAP_OFFERS // (len(rows) * (128 + self.scanner.rows.d))),
+            len(clusters),
+        )
+        least = market.prices[clusters].min()
+        prices = market.prices[clusters] - least
+        scan = self.scanner.cheapest(self.listed[rows], self.open[clusters], prices, count)
+        for stretch, places, totals in scan:
+            own = rows[stretch]
+            kept = np.flatnonzero(totals + least < self.floors[own, None])
             if count < len(clusters):
-                self.floors[own] = np.minimum(self.floors[own], totals[:, -1])
-            kept = np.flatnonzero(new)
-            found.append(
-                Offers(
-                    own.astype(np.int32)[kept // count], offered.take(kept).astype(np.int32), costs.take(kept)
-                )
-            )
-        market.offers = Offers(*map(np.concatenate, zip(*found, strict=True)))
+                self.floors[own] = np.minimum(self.floors[own], totals[:, -1] + least)
+            places = places.take(kept)
+            owners, offered = own[kept // count].astype(np.int32), clusters[places].astype(np.int32)
+            found.append(Offers(owners, offered, totals.take(kept) - prices[places], np.zeros_like(owners)))
+        market.add(found)
 
-    def _forget(self, room: int, prices: np.ndarray) -> None:
-        """Keep the offers with the least slack. The floors, which are at `prices`, then cover the others."""
-        market = self.market
-        order = np.argsort(market.slack(), kind="stable")
-        rows, clusters, costs = market.offers.only(order[room:])
-        np.minimum.at(self.floors, rows, costs + prices[clusters])
-        market.offers = market.offers.only(np.sort(order[:room]))
-
-    def standing(self) -> Standing:
-        market, leads = self.market, np.full(len(self.listed), _NEVER)
-        np.minimum.at(leads, market.offers.rows, market.slack())
-        return Standing(market.labels, market.prices * self.unit, leads * self.unit)
-
-
-def _among(rows: np.ndarray, clusters: np.ndarray, known: Offers) -> np.ndarray:
-    """Which of the (rows, count) `clusters` are `known` offers. Those are within the range of `rows`."""
-    places, among = np.searchsorted(rows, known.rows), np.zeros(clusters.shape, dtype=bool)
-    same = (clusters[places] == known.clusters[:, None]) & (rows[places] == known.rows)[:, None]
-    which, columns = np.nonzero(same)
-    among[places[which], columns] = True
-    return among
+    def standing(self) -> tuple[Standing, np.ndarray]:
+        """With each listed row's cost."""
+        market, start = self.market, self.start
+        offers, leads = market.offers, np.full(len(self.listed), np.inf)
+        whole = offers.taken == market.copies[offers.rows]
+        np.minimum.at(leads, offers.rows, np.where(whole, np.inf, market.slack()[0]))
+        prices, chosen = start.prices.copy(), np.empty(len(self.kinds), np.intp)
+        prices[self.open] = market.prices
+        chosen[np.argsort(self.kinds, kind="stable")] = np.repeat(np.arange(len(whole)), offers.taken)
+        labels = self.open[offers.clusters[chosen]].astype(np.int32)
+        if market.cost() >= self.before * (1 - 1e-12):  # or equally good labels could take turns for ever
+            labels = start.labels.copy()
+        drift = float(np.ptp(market.prices - start.prices[self.open]))
+        return Standing(labels, prices, leads[self.kinds], drift), offers.costs[chosen]

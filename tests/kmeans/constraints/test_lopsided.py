@@ -1,0 +1,103 @@
+"""Bounds on size where rows must go far from their nearest centres, or all want the same ones."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+import xclust
+from xclust._inputs.sparse import SparseRows, canonical
+from xclust._kmeans.constraints.sizes import assigner, newton, search, shares
+from xclust._kmeans.constraints.sizes.copies import fingerprints
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*clusters are empty")
+KINDS = {
+    "groups": lambda rng, n: (
+        30 * rng.normal(size=(20, 8))[rng.integers(20, size=n)] + rng.normal(size=(n, 8))
+    ),
+    "half zero": lambda rng, n: rng.normal(size=(n, 6)) * (np.arange(n) % 2)[:, None],
+    "heavy tails": lambda rng, n: rng.lognormal(size=(n, 3)),
+    "one column": lambda rng, n: rng.normal(size=(n, 1)),
+    "one-hot": lambda rng, n: np.eye(30)[rng.integers(30, size=n)],
+    "whole numbers": lambda rng, n: np.round(rng.normal(size=(n, 2))),
+}
+
+
+def rows_of(kind, n):
+    return KINDS[kind](np.random.default_rng(0), n)
+
+
+def assert_best(x, centers, labels, least, most):
+    """Against SciPy's matching of rows to seats, of which each cluster's first `least` must be filled."""
+    costs, sizes = cdist(x, centers, "sqeuclidean"), np.bincount(labels, minlength=len(centers))
+    assert least <= sizes.min() <= sizes.max() <= most
+    seats = np.arange(most * len(centers))
+    vacant = np.tile(np.where(seats % most < least, np.inf, 0), (len(seats) - len(x), 1))
+    table = np.vstack([costs[:, seats // most], vacant])
+    best = table[linear_sum_assignment(table)].sum()
+    assert costs[np.arange(len(x)), labels].sum() <= best * (1 + 1e-5) + 1e-20
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Few offers for each row, passes that only improve, and sparse slopes from a sample."""
+    monkeypatch.setattr(search, "_WHOLE_TABLE", 0)
+    monkeypatch.setattr(search, "_CHEAP_OFFERS", 0)
+    monkeypatch.setattr(assigner, "ALWAYS_BEST", 0)
+    monkeypatch.setattr(shares, "_DENSE_CLUSTERS", 0)
+    monkeypatch.setattr(shares, "_ENOUGH", 20)
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_labels_are_the_best_for_their_centres(kind, large, request):
+    if large:
+        request.getfixturevalue("as_if_large")
+    x = rows_of(kind, 300)
+    for least, most in [(15, 15), (11, 22)]:
+        fit = xclust.kmeans(x, 20, size_min=least, size_max=most, n_init=1, max_iter=2, random_state=0)
+        assert_best(x, fit.centers, fit.labels, least, most)
+
+
+def test_one_column_is_cut_in_order():
+    x = rows_of("one column", 20_000)
+    fit = xclust.kmeans(x, 100, size_max=200, n_init=1, max_iter=1, random_state=0)
+    best = ((np.sort(x[:, 0]) - np.repeat(np.sort(fit.centers[:, 0]), 200)) ** 2).sum()
+    assert fit.inertia == pytest.approx(best, rel=1e-5)
+
+
+def test_far_rows_do_not_blur_the_others():
+    x = np.vstack([rows_of("heavy tails", 90), np.full((10, 3), 1e9) * np.arange(1, 11)[:, None]])
+    starts = np.vstack([x[:9], x[-1:]])
+    fit = xclust.kmeans(x, 10, init=starts, size_max=10, max_iter=0)
+    assert_best(x[:90], starts[:9], fit.labels[:90], 10, 10)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_pass_takes_few_steps(kind, monkeypatch):
+    steps = []
+    monkeypatch.setattr(shares, "newton_step", lambda *job: steps.append(1) or newton.newton_step(*job))
+    fit = xclust.kmeans(rows_of(kind, 10_000), 50, size_max=200, n_init=1, max_iter=3, random_state=0)
+    assert 0 < len(steps) < 150 * (fit.n_iter + 1)
+
+
+@pytest.mark.parametrize("kind", ["half zero", "one-hot"])
+def test_ties_fall_alike_on_every_backend(backend, kind, monkeypatch):
+    x, solve = np.float32(rows_of(kind, 90)), newton._solve
+    options = {"size_min": 7, "size_max": 8, "n_init": 1, "max_iter": 2, "random_state": 0}
+    labels = backend.to_numpy(xclust.kmeans(backend.asarray(x), 12, **options).labels)
+    noise = np.random.default_rng(0)  # as from another BLAS
+    monkeypatch.setattr(newton, "_solve", lambda a, b: solve(a, b) * noise.normal(1, 1e-14, len(b)))
+    with xclust.use_kernels("portable"):
+        np.testing.assert_array_equal(labels, xclust.kmeans(x, 12, **options).labels)
+
+
+def test_only_equal_rows_share_a_fingerprint():
+    x = np.array(list(itertools.product([-4, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 4], repeat=4)))
+    prints = fingerprints(x)
+    assert len(np.unique(prints)) == len(x)
+    np.testing.assert_array_equal(fingerprints(np.where(x == 0, -0.0, x)), prints)
+    np.testing.assert_array_equal(fingerprints(SparseRows(canonical(sparse.csr_array(x)), x[:0])), prints)
