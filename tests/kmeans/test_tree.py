@@ -10,6 +10,7 @@ import xclust
 from benchmarks import data
 from tests.kmeans.support import assert_nearest, mapped, mixture, stream_in_blocks
 from xclust._kmeans import starts, tree
+from xclust._kmeans.seeding.shares import batches
 
 ALONE = {"init": "tree", "n_init": 1, "max_iter": 0, "random_state": 0}
 
@@ -62,7 +63,7 @@ def test_every_branch_gets_between_one_leaf_and_its_rows():
         claims = rng.lognormal(0, rng.uniform(0, 9), 12) * (rng.random(12) < rng.random())
         k = int(rng.choice([sizes.sum(), rng.integers(12, sizes.sum() + 1)]))
         shares = np.zeros(12, int)
-        for branches, share in tree._batches(sizes, claims, k, 1):
+        for branches, share in batches(sizes, claims, k, 1):
             shares[branches] += share
         assert shares.sum() == k
         assert ((shares >= 1) & (shares <= sizes)).all()
