@@ -12,7 +12,7 @@ from xclust._data.delivery import center_dtype, deliver
 from xclust._data.segments import Active
 from xclust._inputs.checks import check_count, check_matrix, check_room
 from xclust._inputs.columns import by_name, check_same_columns, feature_columns
-from xclust._kernels.state import WIDE, search_family
+from xclust._kernels.state import search_family
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.lloyd.iteration import lloyd
 from xclust._kmeans.lloyd.observers import observer
@@ -221,10 +221,12 @@ def fit_each(
 def _job(x: Array, ks: list[int], options: Options, pinned: bool, shards: Shards) -> dict[str, Any]:
     """The keywords of `open_rows` that say how much time and memory the fits need, and which kernels."""
     n, d = x.shape
-    # Whether rows are flat is not known until they are read: guess for the time, and allow for it in memory.
-    likely = [options.settled(k, d, pinned=pinned, flat=d < WIDE) for k in ks]
-    largest = [options.settled(k, d, pinned=pinned, flat=True) for k in ks]
     total = sum(shards.gather(n))
+    # How the rows vary is not known until they are read: guess for the time, and allow the most in memory.
+    likely = [
+        options.settled(k, d, pinned=pinned, dependable=auto.dependable_from(d, d, total / k)) for k in ks
+    ]
+    largest = [options.settled(k, d, pinned=pinned) for k in ks]
     counts = {*ks, *(min(own.most_centers(k, d), total) for own, k in zip(likely, ks, strict=True))}
     searches = {search_family(count, d) for count in counts} - {search_family(max(counts), d)}
     return {
@@ -242,7 +244,7 @@ def _within_room(x: Array, options: Options, k: int, device: Any) -> Options:
     # A replicate's sums, and the centres that are returned, are each as large as its centres.
     cause = f"n_clusters={k} with the {d:,} columns of x"
     check_room(3 * centers, x, cause, "its centres", "ask for fewer clusters, or pass fewer columns", device)
-    replicates = options.settled(k, d, pinned=options.constraints.pins is not None, flat=True).replicates
+    replicates = options.settled(k, d, pinned=options.constraints.pins is not None).replicates
     if replicates > 1:
         size, cause = replicates * (4 * n + centers), f"n_init={replicates}"
         try:
@@ -261,11 +263,20 @@ def _constrained_extras(rows: Rows, costs: Array, options: Options) -> dict[str,
     return {"unweighted_inertia": float(to_host(costs).sum()) * rows.distance.unit(rows.d)}
 
 
+def _settled(options: Options, assigner: Assigner, k: int) -> Options:
+    """`options` with what "auto" stands for on these rows."""
+    rows, pinned = assigner.rows, assigner.rows.pins is not None
+    if (most := options.settled(k, rows.d, pinned=pinned)).method != "merge" or not options.auto_replicates:
+        return most
+    directions = auto.directions_of(assigner.survey.probe)
+    dependable = auto.dependable_from(directions, rows.d, rows.counted_rows / k)
+    return options.settled(k, rows.d, pinned=pinned, dependable=dependable)
+
+
 def _fit(training: Assigner, whole: Assigner, x: Array, k: int, options: Options) -> tuple[KMeansResult, int]:
     """The result for the rows of `whole`, and how many of its clusters are empty."""
     rows, streams = training.rows, RandomStreams(training.rows.shards, options)
-    flat = options.merges and k >= auto.FEW_CLUSTERS and auto.is_flat(training.survey.probe)
-    options = options.settled(k, rows.d, pinned=rows.pins is not None, flat=flat)
+    options = _settled(options, training, k)
     starts = choose_starts(training, whole, k, options, streams)
     assigner = options.constraints.on(training, k)
     with observer(rows, x, options) as observe:

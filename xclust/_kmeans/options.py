@@ -52,11 +52,16 @@ class Options:
         """Whether any replicate may start by merging. Once settled, "auto" stands for a few that do."""
         return self.method in ("auto", "merge")
 
-    def settled(self, k: int, d: int, *, pinned: bool, flat: bool) -> "Options":
-        """These options with the start and the replicates that "auto" takes for `k` clusters."""
+    def settled(
+        self, k: int, d: int, *, pinned: bool, dependable: int = auto.DEPENDABLE_AT_LATEST
+    ) -> "Options":
+        """These options with the start and the replicates that "auto" takes for `k` clusters.
+
+        One merged replicate would do for `dependable` clusters. The default gives the most replicates.
+        """
         if not self.merges:
             return self
-        init, replicates = "merge", auto.merged_replicates(k, flat)
+        init, replicates = "merge", auto.merged_replicates(k, dependable)
         if self.method == "auto" and (pinned or not self.distance.has_means or not auto.merging_pays(k, d)):
             init, replicates = "k-means++", auto.restarts_for(k, d)
         # Merging knows nothing of bounds on size, so there too it is only one of the ways to start.

@@ -17,6 +17,7 @@ from tests.kmeans.support import (
 )
 from xclust._backends import standard
 from xclust._kmeans.merging import hartigan
+from xclust._kmeans.rows.path import Work
 
 SMALL = mixture(240, 24, 30, spread=0.7)  # 6 rows for each of 40 clusters, where Hartigan's moves count
 WEIGHTS = np.arange(240) % 4 * 0.3
@@ -105,14 +106,23 @@ def test_a_replicate_is_the_same_whatever_their_number(init, k):
 
 
 def test_auto_takes_the_replicates_that_the_job_needs():
-    wide, flat = mixture(600, 40, 1), mixture(600, 2, 1) @ mixture(2, 40, 1)
+    wide, flat = mixture(600, 64, 1), mixture(600, 2, 1) @ mixture(2, 64, 1)
 
     def replicates(x, k, **options):
         return len(xclust.kmeans(x, k, max_iter=0, random_state=0, **options).replicate_inertia)
 
     assert [replicates(wide, k) for k in (5, 40, 70)] == [10, 2, 1]
     assert [replicates(flat, k) for k in (5, 40, 70, 200)] == [10, 5, 3, 1]
+    assert replicates(mixture(4200, 16, 1), 70) == 6
     assert [replicates(wide, 70, init=init) for init in ("k-means++", "random")] == [10, 10]
+
+
+@pytest.mark.parametrize(("k", "searches"), [(120, {"panels32"}), (150, {"panels32", "blocks32"})])
+def test_a_fit_names_the_kernels_of_its_start_too(monkeypatch, k, searches):
+    named, bill = [], Work.bill
+    monkeypatch.setattr(Work, "bill", lambda work: named.extend(work.kernels) or bill(work))
+    xclust.kmeans(mixture(400, 64, 1), k, max_iter=0)
+    assert sorted(named) == sorted(searches | {"costs32", "sums32", "seeds"})
 
 
 def test_few_clusters_keep_plain_replicates_and_a_tiny_fit_only_those():

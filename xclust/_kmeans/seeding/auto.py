@@ -14,9 +14,10 @@ FEW_CLUSTERS, _MERGED_EVERY = 32, 5
 _TINY = 1 << 15  # rows × columns × clusters: merging would take longer than all the restarts
 # Beyond these clusters, or entries of all the centres, merging's k² products and its copies do not pay.
 _MOST_CLUSTERS, _MOST_ENTRIES = 1 << 14, 1 << 25
-# From so many clusters, one merged replicate is dependable. Runs differ more on rows that are flat.
-_DEPENDABLE, _DEPENDABLE_IF_FLAT = 64, 200
-_FLAT = 8  # directions
+# From so many clusters, one merged replicate is dependable. Runs differ more where the rows vary in few
+# directions. Where large clusters fill a moderate number, merging also gains least.
+_IF_WIDE, _IF_FLAT, DEPENDABLE_AT_LATEST = 64, 200, 400
+_FLAT, _MODERATE, _MODERATE_COLUMNS, _LARGE_CLUSTER = 4, 12, 48, 60
 
 
 def merging_pays(k: int, d: int) -> bool:
@@ -28,9 +29,16 @@ def restarts_for(k: int, d: int) -> int:
     return 1 if k > _MOST_CLUSTERS else max(1, min(RESTARTS, RESTARTS * _MOST_ENTRIES // (4 * k * d)))
 
 
-def merged_replicates(k: int, flat: bool) -> int:
-    """How many replicates to run if all are merged."""
-    return min(RESTARTS, math.ceil((_DEPENDABLE_IF_FLAT if flat else _DEPENDABLE) / k))
+def dependable_from(directions: float, d: int, cluster_rows: float) -> int:
+    """From how many clusters one merged replicate will do, for rows that vary in so many `directions`."""
+    if directions > _MODERATE and d >= _MODERATE_COLUMNS:
+        return _IF_WIDE
+    return DEPENDABLE_AT_LATEST if directions > _FLAT and cluster_rows >= _LARGE_CLUSTER else _IF_FLAT
+
+
+def merged_replicates(k: int, dependable: int) -> int:
+    """How many replicates to run if all are merged, where one would do for `dependable` clusters."""
+    return min(RESTARTS, math.ceil(dependable / k))
 
 
 def merged_share(replicates: int) -> int:
@@ -43,10 +51,10 @@ def merged_among(replicates: int, n: int, d: int, k: int) -> np.ndarray:
     return (np.arange(replicates) % _MERGED_EVERY == 0) & (n * d * k > _TINY)
 
 
-def is_flat(points: np.ndarray) -> bool:
-    """Whether a few `points` vary in only a few directions, however many columns they have."""
+def directions_of(points: np.ndarray) -> float:
+    """In about how many directions a few `points` vary, however many columns they have."""
     offsets = points - points.mean(axis=0)
     offsets /= np.abs(offsets).max() or 1.0
     products = np.einsum("ik,jk->ij", offsets, offsets)  # BLAS's threads would spin on the kernels' cores
     # The squared sum of the eigenvalues, over the sum of their squares, counts those that matter.
-    return bool(np.trace(products) ** 2 <= _FLAT * (products * products).sum())
+    return float(np.trace(products) ** 2 / ((products * products).sum() or 1.0))

@@ -13,7 +13,7 @@ from xclust._kmeans.merging.hartigan import polished
 from xclust._kmeans.merging.ward import merge_clusters
 
 GATHERINGS = 2  # passes before merging: more gain little
-_LEAST_SPARE = 20  # seeds beyond k
+_LEAST_SPARE = 10  # seeds beyond k
 
 
 def seed_count(k: int, d: int) -> int:
