@@ -2,12 +2,14 @@
 
 import copy
 import io
+from collections import defaultdict
 
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 import xclust
+from xclust._kernels.dispatch import paths_taken
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("torchmetrics")
@@ -194,6 +196,20 @@ def test_cosine_codes_have_length_one_and_a_row_of_zeros_moves_none():
         assert torch.autograd.grad(other(wide)[2], wide)[0].isfinite().all()
     assert same_state(plain, other)
     torch.testing.assert_close(plain.centers.norm(dim=-1), torch.ones(1, 8))
+
+
+def test_the_steps_of_a_training_loop_add_up_to_pay_for_the_kernels(monkeypatch):
+    pytest.importorskip("numba")
+    quantizer, taken = KINDS["vector"](), []
+    quantizer(z := noise(32, 4))
+    as_in_a_new_process = {"loaded": set(), "_spent": defaultdict(float), "is_compiled": lambda name: True}
+    for name, value in (as_in_a_new_process | {"LOADING": 0.01}).items():
+        monkeypatch.setattr(f"xclust._kernels.runtime.bill.{name}", value)
+    while len(taken) < 1000 and {"numba"} not in taken:
+        with xclust.use_kernels("auto"), paths_taken() as paths:
+            quantizer(z)
+        taken.append(set(paths))
+    assert (taken[0], taken[-1]) == ({"portable"}, {"numba"})
 
 
 def test_a_gpu_trains_as_a_cpu_does_and_only_the_portable_search_waits(backend, device, gpu, make):

@@ -40,12 +40,16 @@ def test_sorted_classes_end_as_the_means_of_their_rows(backend, metric):
     np.testing.assert_array_equal(backend.to_numpy(model.labels_), reference.labels_)
 
 
-@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def widely_sparse(rows):
+    return sparse.hstack([sparse.csr_array((len(rows), 5000)), sparse.csr_array(rows)])
+
+
+@pytest.mark.parametrize("convert", [np.asarray, widely_sparse])
 @pytest.mark.parametrize("size", [1, 7, 50])
 def test_batches_of_any_size_find_every_class(size, convert):
     x, labels = classes(10, 8)
     model = fed(xclust.KMeans(10, random_state=0), x, size, convert=convert)
-    assert xclust.evaluate(labels, model.predict(x), scores="accuracy") == {"accuracy": 1}
+    assert xclust.evaluate(labels, model.predict(convert(x)), scores="accuracy") == {"accuracy": 1}
     assert model.counts_.tolist() == [8] * 10
 
 

@@ -27,6 +27,7 @@ _PASSES = 4  # over a batch, its seeding included
 _FEWEST_PIECES = (
     16  # that a batch is cut into: more take longer, and with fewer a new cluster is easily missed
 )
+_WIDE = 1 << 12  # columns: beyond this, as with hashed words, most are often zero in every mean
 
 
 class Absorbed(NamedTuple):
@@ -164,7 +165,10 @@ def _pieces(assigner: Assigner, weights: np.ndarray, count: int) -> _Clusters:
 
 def _merged(clusters: _Clusters, k: int, rule: Rule) -> np.ndarray:
     """Each cluster's group, of at most k."""
-    means, weights = clusters
+    xp, (means, weights) = namespace(clusters.means), clusters
+    if means.shape[1] >= _WIDE:
+        used = to_host(xp.any(means != 0, axis=0))
+        means = xp.take(means, move_like(np.flatnonzero(used), means), axis=1) if used.any() else means
     if (
         rule == Rule.UNIT_MEAN
     ):  # there the cost is nearly Ward's for directions that weigh their sums' lengths
