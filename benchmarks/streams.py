@@ -80,16 +80,16 @@ def memory_row() -> Row:
     rng, model, checks = np.random.default_rng(0), xclust.KMeans(50, random_state=0), {}
     start = time.perf_counter()
     tracemalloc.start()
-    for batch in range(1, 301):
+    for batch in range(1, 151):
         tracemalloc.reset_peak()
         model.partial_fit(rng.standard_normal((500, 32), np.float32) + batch / 10)
         if batch == 1:
             first = time.perf_counter() - start
-        if batch in (30, 300):
+        if batch in (15, 150):
             checks[f"peak MB at batch {batch}"] = tracemalloc.get_traced_memory()[1] / 1e6
             checks[f"pickled kB at batch {batch}"] = len(pickle.dumps(model)) / 1e3
     tracemalloc.stop()
-    return Row("300 batches of 500×32, k = 50, traced", time.perf_counter() - start, first, {}, checks)
+    return Row("150 batches of 500×32, k = 50, traced", time.perf_counter() - start, first, {}, checks)
 
 
 def peers(n_codes: int, dim: int) -> dict[str, Callable[[], nn.Module]]:
