@@ -25,6 +25,7 @@ SUITES = {
         "batches": "batches.cpu_rows",
         "streams": "streams.rows",
         "bounds": "constraints.rows",
+        "bounds-large": "constraints.large_rows",
         "sparse": "sparse.rows",
         "sparse-memory": "sparse.memory_rows",
         "cliffs": "cliffs.rows",

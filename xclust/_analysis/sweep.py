@@ -84,7 +84,7 @@ def sweep_k(
         that is undefined for some k is left out of that row. "silhouette" and "dunn" use the fit's
         distance. Under cosine and correlation, the other indices are of the rows at length 1, which the fit
         clusters. No score uses `sample_weight`.
-    ignore_index : label, optional
+    ignore_index : label or labels, optional
         The label in `labels_true` of rows whose class is unknown. They are clustered, and count in the
         internal indices, but the external scores leave them out.
     sample_size : int, optional

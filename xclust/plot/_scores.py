@@ -37,8 +37,8 @@ def confusion(
     ----------
     labels_true, labels_pred : arrays of one shape
         Each row's class and cluster. Unmatched ones come last. Beyond 1,000, neighbours share a cell.
-    ignore_index : label, optional
-        Drop the rows whose true label is this.
+    ignore_index : label or labels, optional
+        Drop the rows that have such a true label.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 

@@ -34,8 +34,8 @@ class KMeansProbe(ExactMetric):
     ----------
     n_clusters : int
         With fewer rows than this, `compute` warns and every score is NaN.
-    ignore_index : int, optional
-        The rows whose target is this are neither clustered nor scored.
+    ignore_index : int or list of int, optional
+        The rows that have such a target are neither clustered nor scored.
     **kmeans_options
         Passed to `xclust.kmeans`, apart from `process_group`, which names the ranks to gather from.
 
