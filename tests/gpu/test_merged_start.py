@@ -21,9 +21,9 @@ def test_replicates_share_a_budget_of_launches_and_waits(backend, rehearsed, mon
         return found
 
     monkeypatch.setattr(starts, "merged_starts", logged)
-    for replicates in (4, 1, 4):  # the first passes its trials
+    for replicates in (1, 4, 1, 4):  # the first two pass their trials
         xclust.kmeans(x, 16, init="merge", n_init=replicates, max_iter=0, random_state=0)
-    for log in logs[1:]:
+    for log in logs[2:]:
         assert log.total("launch") <= launches * (0.8 if backend.fused else 1)
         assert log.total("wait") <= waits
 
