@@ -38,7 +38,7 @@ def newton_step(slopes: Slopes, sizes: np.ndarray, prices: np.ndarray, limits: L
 
 
 def _solve(slopes: Slopes, surplus: np.ndarray) -> np.ndarray:
-    if isinstance(slopes, np.ndarray):
+    if not isinstance(slopes, csr_array):
         return np.linalg.solve(slopes, surplus)
     # Where clusters have many neighbours, few iterations do. Where they have few, the factors stay sparse.
     if slopes.nnz > _FEW_SLOPES * len(surplus) and (step := _iterate(slopes, surplus)) is not None:

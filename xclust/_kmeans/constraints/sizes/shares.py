@@ -69,7 +69,7 @@ class Shares:
     def _slopes(self, appeal: np.ndarray, sums: np.ndarray, damping: np.ndarray) -> Slopes:
         """How fast each cluster loses rows as each price rises."""
         scales, odds = np.sqrt(self.weights) / sums.take(self.sample), self.sampled
-        if isinstance(odds, np.ndarray):
+        if not isinstance(odds, csr_array):
             scaled = odds * scales[:, None]
             traded = scaled.T @ scaled
         else:
