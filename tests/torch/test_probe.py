@@ -71,6 +71,9 @@ def test_bad_input():
         KMeansProbe(2, ignore_index="void")
     with pytest.raises(TypeError, match=r"options of xclust\.kmeans.*'seed'"):
         KMeansProbe(2, seed=0)
+    for name in ("metric", "init"):
+        with pytest.raises(ValueError, match=f"{name} must be one of"):
+            KMeansProbe(2, **{name: "cos"})
     probe = KMeansProbe(2)
     probe.update(torch.eye(3), torch.arange(3))
     with pytest.raises(ValueError, match="embeddings has 4 columns, but earlier batches had 3"):

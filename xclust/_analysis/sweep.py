@@ -28,7 +28,7 @@ class Sweep(Generic[ArrayT]):
     results : dict of int to KMeansResult
     """
 
-    rows: list[dict[str, float]]
+    rows: list[dict[str, Any]]
     results: dict[int, KMeansResult[ArrayT]]
 
 

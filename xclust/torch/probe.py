@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from xclust._backends import as_array, guest, move_like
-from xclust._inputs.checks import check_count, check_matrix
+from xclust._inputs.checks import check_choice, check_count, check_matrix
 from xclust._inputs.columns import Columns, by_name, check_same_columns, feature_columns
 from xclust._inputs.lazy import in_memory
 from xclust._kmeans.fit import KMeansKeywords, kmeans
+from xclust._kmeans.options import INIT_METHODS
+from xclust._kmeans.rows.distances import distance_named
 from xclust._migration import probe_state
 from xclust._shards import Shards
 from xclust._types import Data, IgnoredClass, ProcessGroup
@@ -67,6 +69,10 @@ class KMeansProbe(ExactMetric):
             inspect.signature(kmeans).bind(None, n_clusters, **kmeans_options)
         except TypeError as error:
             raise TypeError(f"KMeansProbe takes the options of xclust.kmeans, but {error}") from None
+        # Or a misspelt choice would show only at the end of the first epoch.
+        distance_named(kmeans_options.get("metric", "euclidean"))
+        if isinstance(init := kmeans_options.get("init"), str):
+            check_choice(init, "init", INIT_METHODS)
         self.add_state("embeddings", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
 
