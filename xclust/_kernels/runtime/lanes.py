@@ -39,7 +39,7 @@ FLOATS, DOUBLES, INTS = Lanes(types.float32), Lanes(types.float64), Lanes(types.
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array of a 4-byte type whose vectors do not straddle cache lines."""
     room = np.zeros(math.prod(shape) + LANES, dtype)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(room)) // 4 % LANES
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) // 4 % LANES
     return room[start : start - LANES].reshape(shape)
 
 
