@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 PEERS = {"scikit-learn": "C0", "scikit-learn-intelex": "C9", "faiss": "C1", "torchmetrics": "C4"}
 PEERS |= {
@@ -63,13 +64,12 @@ def draw_inertia(rows: list[dict[str, Any]]) -> Figure:
         for name, seconds in ({"xclust": row["seconds"]} | row["peers"]).items():
             if seconds:
                 color, marker, size = CONTENDERS[name]
-                legend[name] = ax.scatter(
-                    seconds, row["checks"][name + INERTIA], size, color, marker, zorder=2
-                )
+                legend[name] = ax.scatter(seconds, row["checks"][name + INERTIA], size, color, marker=marker)
         ax.set_title(row["workload"], fontsize=10)
         ax.set_xscale("log")
         ax.margins(0.15)
-        ax.axhline(0, color="0.8", linewidth=0.8)
+        ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter("")
         ax.yaxis.set_major_formatter("{x:+g}%")

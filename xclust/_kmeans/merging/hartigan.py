@@ -18,6 +18,7 @@ from xclust._kmeans.rows.rows import Rows
 
 _SMALL_CLUSTER = 100  # rows on average: in larger clusters, this rule and Lloyd's nearly agree
 _PASSES, _HALVINGS = 10, 4  # at most
+_MANY_CLUSTERS, _PASSES_AMONG_MANY = 512, 3  # there a pass takes as long as a fifth of a plain fit
 _ENOUGH = 0.25  # of what the moves would gain one at a time
 _WORTH_A_PASS = 0.015  # of what the passes so far have gained
 
@@ -45,7 +46,7 @@ def move_rows(clusters: Clusters) -> None:
     """Lower the inertia of each replicate of `clusters`."""
     market, totals = Market(clusters), clusters.weights()
     going, gained = np.ones(len(totals), dtype=bool), np.zeros(len(totals))
-    for _ in range(_PASSES):
+    for _ in range(_PASSES if totals.shape[1] < _MANY_CLUSTERS else _PASSES_AMONG_MANY):
         offers = _sparing_last_rows(market.offers(totals, going), totals)
         if not len(offers.rows):
             return

@@ -21,7 +21,7 @@ from xclust._backends import (
     to_host,
 )
 
-_PRODUCT_ROWS = 64  # a matrix product on fewer rows spends its time packing the others
+_PRODUCT_ROWS = 128  # a matrix product on fewer rows spends its time packing the others
 
 
 def cheapest_of_each(owners: np.ndarray, costs: np.ndarray, ties: np.ndarray) -> np.ndarray:
