@@ -76,7 +76,13 @@ def test_fit_names_its_path(command, iris_csv, kernels, path):
 
 def test_out_holds_labels_centres_scores_and_model(command, iris, iris_csv):
     fit = command.json("fit", iris_csv, *FIT, "--labels", "species", "--standardize", "--out", "a/b")
-    assert sorted(os.listdir("a/b")) == ["centers.csv", "labels.csv", "model.npz", "scores.json"]
+    assert sorted(os.listdir("a/b")) == [
+        "centers.csv",
+        "labels.csv",
+        "model.npz",
+        "row_order.json",
+        "scores.json",
+    ]
     assert json.loads(Path("a/b/scores.json").read_text()) == fit
     labels, features = written_labels("a/b"), iris.drop(columns="species")
     pd.testing.assert_frame_equal(pd.read_csv("a/b/centers.csv"), features.groupby(np.array(labels)).mean())

@@ -86,6 +86,7 @@ def test_images_and_class_names(command):
     shown = command.ok("fit", "a.npz", "-k", 2, "--labels", "y", "--report", "a.html", "--out", ".").out
     assert "light" in shown
     assert "light" in command.ok("score", "a.npz:y", "labels.csv", "--data", "a.npz").out
+    assert "light" in command.ok("score", "a.npz:y", "labels.csv").out
     assert sorted(json.loads(Path("scores.json").read_text())["mapping"].values()) == [0, 1]
     assert "drawn as an image" in Page("a.html").text
     assert "light 100%" in Page("a.html").text

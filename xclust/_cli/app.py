@@ -51,6 +51,7 @@ Text = Annotated[str | None, _option("--text", "COLUMN", "Show this text of typi
 SkipFooter = Annotated[
     int | None, _option("--skip-footer", "N", "Rows to pass over at a table's end.", min=0)
 ]
+Totals = Annotated[str | None, _option("--totals", "drop|keep", "Settles the rows that may be totals.")]
 Replicates = Annotated[str, _option("--n-init", "N", "Replicates, or auto; the best is kept.")]
 Init = Annotated[
     str,
@@ -153,6 +154,7 @@ def fit(
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
     skip_footer: SkipFooter = None,
+    totals: Totals = None,
     encoding: Encoding = None,
     no_quotes: NoQuotes = False,
     keep: Keep = None,
@@ -203,6 +205,7 @@ def score(
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
     skip_footer: SkipFooter = None,
+    totals: Totals = None,
     encoding: Encoding = None,
     no_quotes: NoQuotes = False,
     as_json: Json = False,
@@ -241,6 +244,7 @@ def sweep(
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
     skip_footer: SkipFooter = None,
+    totals: Totals = None,
     encoding: Encoding = None,
     no_quotes: NoQuotes = False,
     overwrite: Overwrite = False,
@@ -280,6 +284,7 @@ def predict(
     decimal: Decimal = None,
     skip_rows: SkipRows = None,
     skip_footer: SkipFooter = None,
+    totals: Totals = None,
     encoding: Encoding = None,
     no_quotes: NoQuotes = False,
     keep: Keep = None,

@@ -21,6 +21,8 @@ def reading(arguments: Mapping[str, Any]) -> Reading:
         raise InputError(f"--sep must be one character, 'tab' or 'space', not {sep!r}")
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal must be . or , and not {decimal!r}")
+    if given.get("totals") not in (None, "drop", "keep"):
+        raise InputError(f"--totals must be drop or keep, not {given['totals']!r}")
     try:
         codec = codecs.lookup(encoding or "utf-8").name
     except LookupError:

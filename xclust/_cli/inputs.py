@@ -25,7 +25,8 @@ from xclust._cli.readers.base import (
     reading_file,
 )
 from xclust._cli.readers.cells import check_spellings
-from xclust._cli.readers.pairing import RowIds
+from xclust._cli.readers.order import Fingerprint
+from xclust._cli.readers.pairing import RowIds, fingerprints
 from xclust._inputs.checks import check_matrix, check_parts
 from xclust._inputs.parts import is_stored
 
@@ -43,6 +44,7 @@ class Dataset:
     kept: NamedColumns  # for every row of the input, also those that were passed over
     texts: np.ndarray | None = None  # the column of `--text`
     complete: np.ndarray | None = None  # the rows of the input that are left, if `--drop-missing` took any
+    order: Sequence[Fingerprint] = ()  # of the input's ids, if they were asked for
 
     @property
     def truth(self) -> np.ndarray | None:
@@ -57,6 +59,7 @@ class Request:
     reading: Reading
     features: str | None = None
     labels: Sequence[str] = ()
+    with_order: bool = False  # also take the fingerprints of the ids
 
     @cached_property
     def files(self) -> list[str]:
@@ -115,7 +118,9 @@ class Request:
             self.reading.notes.append(f"passed over {(~complete).sum():,} of the rows, for a missing value")
             texts = None if read.texts is None else read.texts[complete]
             left = [own[complete] for own in read.labels]
-            read = Dataset(missing.only(read.features, complete), left, read.kept, texts, complete)
+            read = Dataset(
+                missing.only(read.features, complete), left, read.kept, texts, complete, read.order
+            )
         for name, labels in (
             zip(self.labels, read.labels, strict=True) if not self.reading.exact_labels else ()
         ):
@@ -130,7 +135,8 @@ class Request:
         if is_stored(data.x) and 2 * data.x.nbytes < base.memory_bytes():
             data = replace(data, x=_loaded(file, data.x), mapped=False)
         kept = list(map(file.contents.column, self.reading.copied))
-        return _checked(replace(data, x=check_matrix(data.x, self.title)), labels, kept)
+        read = _checked(replace(data, x=check_matrix(data.x, self.title)), labels, kept)
+        return replace(read, order=fingerprints(file.ids(data))) if self.with_order else read
 
 
 def _loaded(file: DataFile, dataset: Any) -> np.ndarray:
@@ -171,7 +177,7 @@ def _read_parts(request: Request, like: Origin | None) -> Dataset:
             data = missing.with_gaps_marked(data) if request.reading.drop_missing else data
             if not parts:
                 like = data.origin
-            ids += [file.ids(data)] if len(inside) < len(request.labels) else []
+            ids += [file.ids(data)] if request.with_order or len(inside) < len(request.labels) else []
             kept = list(map(file.contents.column, request.reading.copied))
             data = replace(data, x=store.put(file, data))
             parts[argument] = _checked(data, labels, kept)
@@ -182,9 +188,11 @@ def _read_parts(request: Request, like: Origin | None) -> Dataset:
     notes.append(f"{data.x.shape[0]:,} rows in all" + store.note())
     found = map(np.concatenate, zip(*(part.labels for part in parts.values()), strict=True))
     own = dict(zip(inside, found, strict=True))
-    labels = labels_for(data, _joined_ids(ids), request.title, request.labels, own, request.reading)
+    shared = _joined_ids(ids)
+    labels = labels_for(data, shared, request.title, request.labels, own, request.reading)
     columns = zip(*(part.kept for part in parts.values()), strict=True)
-    return Dataset(data, labels, [(each[0][0], _end_to_end([v for _, v in each])) for each in columns])
+    copied = [(each[0][0], _end_to_end([v for _, v in each])) for each in columns]
+    return Dataset(data, labels, copied, order=fingerprints(shared) if request.with_order else ())
 
 
 def _joined_ids(parts: list[list[RowIds]]) -> list[RowIds]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -69,7 +70,7 @@ class Fit:
 
     def with_class_names(self) -> "Fit":
         """Where labels index an array of names in the file, the same fit in those names."""
-        if self.truth is None or (names := class_names(self.data, self.truth)) is None:
+        if self.truth is None or (names := class_names(self.data.class_names, self.truth)) is None:
             return self
         return replace(self, truth=names[self.truth], mapping=named(self.mapping, names))
 
@@ -99,11 +100,11 @@ class Fit:
         }
 
 
-def class_names(data: Features, truth: np.ndarray) -> np.ndarray | None:
+def class_names(load: Callable[[], np.ndarray] | None, truth: np.ndarray) -> np.ndarray | None:
     """The file's names for numbered classes, if it has one for each number."""
-    if data.class_names is None or truth.dtype.kind not in "iu":
+    if load is None or truth.dtype.kind not in "iu":
         return None
-    names = data.class_names()
+    names = load()
     suits = (truth.min(), truth.max()) == (0, len(names) - 1) and len(set(names)) == len(names)
     return names if suits else None
 

@@ -106,3 +106,61 @@ def test_ids_without_a_header_must_pair_up(command):
     for name, start in (("t.txt", 100), ("p.txt", 900)):
         Path(name).write_text("".join(f"{start + 7 * row} {row % 2}\n" for row in range(12)))
     assert "do not pair up" in command.error("score", "t.txt", "p.txt")
+
+
+@pytest.mark.parametrize("ids", IDS)
+@pytest.mark.parametrize("index", [False, True])
+def test_labels_without_ids_are_not_scored_in_another_order(command, groups, ids, index):
+    table = groups.assign(id=IDS[ids])
+    table.to_csv("data.csv", index=index)
+    table[["id", "kind"]].iloc[ORDER].reset_index(drop=True).to_csv("true.csv", index=index)
+    command.ok("fit", "data.csv", *FIT, "--out", "o")
+    command.ok("predict", "o", "data.csv", "--out", "p")
+    for run in ("o", "p"):
+        assert Path(f"{run}/labels.csv").read_text().startswith("cluster\n")
+        assert "doc-" not in Path(f"{run}/row_order.json").read_text()
+        assert accuracy(command.json("score", "data.csv:kind", f"{run}/labels.csv")) == 1
+        refusal = command.error("score", "true.csv", f"{run}/labels.csv")
+        assert "different orders" in refusal
+    assert accuracy(command.json("score", "true.csv", "o/labels.csv", "--data", "data.csv")) == 1
+    assert accuracy(command.advised("score", "true.csv", "o/labels.csv", "--pair-by", "ids")) == 0.5
+    command.ok("fit", "data.csv", *FIT, "--out", "kept", *refusal.rpartition("with ")[2].split())
+    assert accuracy(command.json("score", "true.csv", "kept/labels.csv")) == 1
+
+
+def test_the_recorded_order_serves_parts_and_other_runs_but_no_other_labels(command, groups):
+    table = groups.assign(id=IDS["text"])
+    table.to_csv("true.csv", index=False)
+    table.iloc[ORDER[:5]].to_csv("a1.csv", index=False)
+    table.iloc[ORDER[5:]].to_csv("a2.csv", index=False)
+    np.save("a.npy", table[["a", "b"]].iloc[ORDER])
+    command.ok("fit", "a1.csv", "a2.csv", *FIT, "--out", "o")
+    command.ok("fit", "true.csv", *FIT, "--out", "p")
+    for arguments in (["true.csv:kind"], ["p/labels.csv"], ["true.csv:kind", "--data", "a.npy"]):
+        assert "different orders" in command.error("score", *arguments, "o/labels.csv")
+    table.kind.iloc[ORDER].to_csv("plain.csv", index=False)
+    assert accuracy(command.json("score", "plain.csv", "o/labels.csv")) == 1
+    Path("o/labels.csv").write_text("cluster\n" + "7\n8\n" * 6)
+    assert "by position" in command.ok("score", "true.csv:kind", "o/labels.csv").err
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize(
+    ("name", "ids"), [("file", [f"img/doc-{row}" for row in range(12)]), ("id", range(50, 62))]
+)
+def test_ids_that_are_spelt_differently_are_refused(command, groups, name, ids, index):
+    groups.assign(**{name: ids}).drop(columns="kind").to_csv("data.csv", index=index)
+    groups.assign(image=IDS["text"])[["image", "kind"]].to_csv("true.csv", index=index)
+    fit = ("fit", "data.csv", *FIT, "--labels", "true.csv:kind", "--out", "o")
+    assert f"data.csv:{name} and true.csv:image do not pair up" in command.error(*fit)
+    assert accuracy(command.advised(*fit)) == 1
+    assert accuracy(command.advised("score", "true.csv:kind", "o/labels.csv")) == 1
+
+
+def test_sentences_and_measurements_are_no_ids(command, groups):
+    table = groups.assign(text=[f"this is the text of row {row}" for row in range(12)])
+    table.assign(rooms=[3, 20, 4, 21, 5, 22, 6, 23, 7, 24, 8, 25]).to_csv("data.csv", index=False)
+    groups.assign(id=IDS["text"], c=[0, 1] * 6)[["id", "c"]].to_csv("true.csv", index=False)
+    assert accuracy(command.json("fit", "data.csv", *FIT, "--labels", "true.csv", "--out", "o")) == 1
+    assert accuracy(command.json("score", "true.csv", "o/labels.csv")) == 1
+    assert accuracy(command.json("score", "data.csv:kind", "true.csv")) == 1

@@ -248,3 +248,18 @@ def test_a_slipped_cell_is_no_note_at_the_side(iris):
 def test_a_footnote_names_the_flag_that_passes_it_over(command, groups):
     Path("a.csv").write_text(plain(groups) + "Source: a survey\n\nPrinted today\n")
     assert command.advised("fit", "a.csv", "-k", 2, "--labels", "kind")["sizes"] == [6, 6]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_the_encoding_that_is_offered_works(command, groups, encoding):
+    groups.assign(kind=["é", "ü"] * 6).to_csv("a.txt", sep="\t", encoding=encoding, index=False)
+    assert set(command.advised("fit", "a.txt", "-k", 2, "--labels", "kind")["mapping"].values()) == {"é", "ü"}
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_files_joined_end_to_end_repeat_their_header(groups, index):
+    text = groups[:5].to_csv(index=index) + "\ufeff" + groups[5:].to_csv(index=index)
+    x, labels, notes = read_text(text, "kind")
+    np.testing.assert_array_equal(x, groups[["a", "b"]])
+    assert labels == groups.kind.tolist()
+    assert "row 7 (the header again)" in notes

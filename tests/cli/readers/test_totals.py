@@ -71,3 +71,25 @@ def test_a_class_or_a_title_with_such_a_name_is_data(groups):
 def test_totals_above_a_footnote(shops):
     text = plain(pd.concat([shops, shops.sum().to_frame("Total").T]), index=True) + "Source: the tills\n"
     np.testing.assert_array_equal(read_text(text, skip_footer=1)[0], shops)
+
+
+@pytest.mark.parametrize("at", [0, 3, 9])
+@pytest.mark.parametrize(("name", "share"), [("Total", 0.8), ("Gesamt EU", 0.8), ("Company", 1)])
+def test_a_doubtful_row_is_refused_wherever_it_stands(command, shops, at, name, share):
+    total = (share * shops.sum()).round(2).to_frame(name).T
+    pd.concat([shops[:at], total, shops[at:]]).to_csv("a.csv")
+    assert f"row {at + 2} " in command.error("fit", "a.csv", "-k", 2)
+    assert command.json("fit", "a.csv", "-k", 2, "--totals", "drop")["sizes"] == [6, 6]
+    assert sum(command.json("fit", "a.csv", "-k", 2, "--totals", "keep")["sizes"]) == 13
+
+
+def test_stale_subtotals_and_a_total_above_a_target(command, shops):
+    text = plain(shops[:6], index=True) + "East Total,25,26\n"
+    Path("a.csv").write_text(text + shops[6:].to_csv(header=False) + "West Total,24,27\n", newline="")
+    Path("b.csv").write_text(plain(shops, index=True) + "Total,50,52\nTarget,70,70\n")
+    for file in ("a.csv", "b.csv"):
+        assert command.advised("fit", file, "-k", 2)["sizes"] == [6, 6]
+
+
+def test_a_total_in_a_name_of_an_ordinary_row_is_data(groups):
+    assert len(read_text(plain(groups.assign(name=["Total", *"bcd", "Dim Sum", *"fghijkl"])))[0]) == 12

@@ -1,6 +1,7 @@
 """`xclust fit` and `xclust demo`."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from importlib import resources
 from pathlib import Path
@@ -17,13 +18,14 @@ from xclust._cli.model import dump_fit
 from xclust._cli.outputs import Outputs, Writer, centers_csv, labels_csv, with_results
 from xclust._cli.readers import split_name
 from xclust._cli.readers.base import Features, InputError, Origin, require
+from xclust._cli.readers.order import ORDER_FILE, dump_order
 from xclust._cli.scaling import Scaling
 from xclust._cli.summary import Fit, to_json
 from xclust._kernels.dispatch import paths_taken
 from xclust._kmeans.options import INIT_METHODS
 from xclust._text import say
 
-_FIT_FILES = ("labels.csv", "centers.csv", "scores.json", MODEL_FILE)
+_FIT_FILES = ("labels.csv", "centers.csv", "scores.json", MODEL_FILE, ORDER_FILE)
 
 
 def _cluster(
@@ -88,6 +90,7 @@ def fit(
         raise InputError("--text shows a column in the report; pass --report FILE.html to write it")
     if outputs.report:
         require("matplotlib", "--report", "plot")
+    request = replace(request, with_order=outputs.directory is not None)
     read, scaling = read_for_fit(request, [k], options, standardize)
     data, notes = read.features, Notes(request.reading.notes)
     if start is not None:
@@ -95,13 +98,13 @@ def fit(
     done = _cluster(request.name, read, scaling, k, options, notes)
     distances = _own_distances(done.result, data.x, options["device"])[:, None] if distance else None
     distances = None if distances is None else missing.spread(distances, read.complete)
+    clusters = missing.spread(done.result.labels[:, None], read.complete)
     writers: list[Writer] = [
-        labels_csv(
-            with_results(read.kept, missing.spread(done.result.labels[:, None], read.complete), distances)
-        ),
+        labels_csv(with_results(read.kept, clusters, distances)),
         centers_csv(done.centers, data.origin.names or data.origin.positions or range(data.x.shape[1])),
         lambda file: file.write(f"{to_json(done.record())}\n".encode()),
         partial(dump_fit, done),
+        lambda file: file.write(dump_order(read.order, clusters)),
     ]
     page = None
     if outputs.report:

@@ -12,8 +12,9 @@ from xclust._cli import missing, prepare, terminal
 from xclust._cli.inputs import NamedColumns, Request
 from xclust._cli.jobs.shared import Notes
 from xclust._cli.model import load_fit
-from xclust._cli.outputs import Outputs, csv_lines, labels_csv, plain_cells, with_results
+from xclust._cli.outputs import Outputs, Writer, csv_lines, labels_csv, plain_cells, with_results
 from xclust._cli.readers.base import InputError, listing
+from xclust._cli.readers.order import ORDER_FILE, dump_order
 from xclust._cli.summary import to_json
 
 
@@ -23,11 +24,11 @@ def predict(
 ) -> None:
     """With `top`, so many nearest centres and their distances."""
     model, notes = prepare.model_path(model), Notes(request.reading.notes)
-    outputs.check(["labels.csv"], [model, *request.paths])
+    outputs.check(["labels.csv", ORDER_FILE], [model, *request.paths])
     result, origin, scaling = load_fit(model)
     if top is not None and top > len(result.centers):
         raise InputError(f"--top {top} is more than the {len(result.centers):,} centres of {model}")
-    read = request.read(like=origin)
+    read = replace(request, with_order=outputs.directory is not None).read(like=origin)
     data, result = prepare.aligned(read.features, result, origin, scaling)
     count, width = result.centers.shape
     if data.x.shape[1] != width:
@@ -47,7 +48,11 @@ def predict(
     distances = None if distances is None else missing.spread(distances, read.complete)
     columns = with_results(read.kept, nearest, distances)
     scores = xclust.evaluate(read.labels[0], labels) if read.labels else {}
-    notes.wrote(outputs.write({"labels.csv": labels_csv(columns)}))
+    files: dict[str, Writer] = {
+        "labels.csv": labels_csv(columns),
+        ORDER_FILE: lambda file: file.write(dump_order(read.order, nearest[:, 0])),
+    }
+    notes.wrote(outputs.write(files))
     notes.say()
     if as_json:
         record = {"labels": nearest[:, 0].tolist(), "sizes": np.bincount(labels, minlength=count).tolist()}

@@ -29,20 +29,21 @@ def score(
     as_json: bool,
 ) -> None:
     """`names` are those of the true labels, if there are any, and of the clusters."""
-    x = classes = None
+    x = None
     if data is not None:
         read = Request([data], reading, features, names).read()
         labels, rows = read.labels, replace(read.features, mapped=False)
         x = prepare.suited(rows, metric or "euclidean", False, reading.notes).x
-        classes = class_names(rows, labels[0]) if len(labels) > 1 else None
+        load_names = rows.class_names
     elif features is not None or metric is not None or reading.drop or reading.skip_footer:
         raise InputError(
             "--features, --drop, --skip-footer and --metric are about the rows of --data; pass that too"
         )
     else:
-        labels = read_label_files(names[0], names[1], reading)
+        labels, load_names = read_label_files(names[0], names[1], reading)
         for name, own in zip(names, labels, strict=True) if not reading.exact_labels else ():
             check_spellings(own, name)
+    classes = class_names(load_names, labels[0]) if len(labels) > 1 else None
     if (clustered := _clustered_rows(names[-1], labels[-1], reading)) is not None:
         labels = [own[clustered] for own in labels]
         x = None if x is None else missing.only(Features(x, Origin()), clustered).x

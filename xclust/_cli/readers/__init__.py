@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
@@ -14,6 +14,7 @@ from xclust._cli.readers import arrays, base, records, totals
 from xclust._cli.readers.base import BY_POSITION, DROPPED, PACKERS, Features, InputError, Origin, Reading
 from xclust._cli.readers.bundle import Bundle
 from xclust._cli.readers.layout import SAMPLE_ROWS
+from xclust._cli.readers.order import Fingerprint, recorded_order
 from xclust._cli.readers.pairing import RowIds, paired
 from xclust._cli.readers.roles import names_classes
 from xclust._cli.readers.selection import table_features
@@ -138,17 +139,19 @@ def labels_for(
 ) -> list[np.ndarray]:
     """For each of `names`, a label for each row of `data`: those found `inside` it, or else in that file."""
     (count, width), found, ids_source = data.x.shape, dict(inside), source
+    known: list[Fingerprint] = []
     # Clusters are named last. Their ids also serve for the rows, which may have none.
     for name in (name for name in reversed(names) if name not in inside):
         # The flags for layout describe the data file, not this one.
         contents, column = open_file(name, Reading(encoding=reading.encoding, notes=reading.notes))
         labels = contents.labels(column, count, exact=reading.exact_labels)
         own = [] if reading.pair_by == BY_POSITION else _ids_of(contents, len(labels))
-        order = paired(ids, own, (ids_source, str(split_name(name)[0])), reading)
-        found[name] = labels[order]
-        if own and len(names) > 1:
+        seen = recorded_order(path := split_name(name)[0], labels)
+        order = paired(ids, own, (ids_source, str(path)), reading, recorded=(known, seen))
+        found[name], known = labels[order], seen if isinstance(order, slice) else []
+        if (own or (known and not ids)) and len(names) > 1:
             ids = [*ids, *(replace(each, values=each.values[order]) for each in own)]
-            ids_source = str(split_name(name)[0])
+            ids_source = str(path)
     for name, labels in found.items():
         if len(labels) != count:
             turned = "; if its columns are the points, save it transposed" * (len(labels) == width)
@@ -156,8 +159,13 @@ def labels_for(
     return [found[name] for name in names]
 
 
-def read_label_files(true: str, pred: str, reading: Reading) -> list[np.ndarray]:
-    """Two files of labels. The length of one settles whether the other's first row is a header."""
+def read_label_files(
+    true: str, pred: str, reading: Reading
+) -> tuple[list[np.ndarray], Callable[[], np.ndarray] | None]:
+    """Two files of labels, and what loads the names of the true classes.
+
+    The length of one file settles whether the other's first row is a header.
+    """
     files, exact = [open_file(argument, reading) for argument in (true, pred)], reading.exact_labels
     tops = [
         own.names if isinstance(own, DataTable) and own.doubtful_header and not name else None
@@ -174,8 +182,11 @@ def read_label_files(true: str, pred: str, reading: Reading) -> list[np.ndarray]
     both = [leading, second.labels(second_name, len(leading), exact=exact)][::step]
     true_ids, pred_ids = (_ids_of(own, len(labels)) for (own, _), labels in zip(files, both, strict=True))
     sources = str(split_name(pred)[0]), str(split_name(true)[0])
-    both[0] = both[0][paired(pred_ids, true_ids, sources, reading, derived=True)]
+    recorded = recorded_order(Path(sources[0]), both[1]), recorded_order(Path(sources[1]), both[0])
+    if len(both[0]) != len(both[1]):
+        recorded = [], []  # the lengths are the plainer fault
+    both[0] = both[0][paired(pred_ids, true_ids, sources, reading, derived=True, recorded=recorded)]
     if len(both[0]) != len(both[1]):
         mend = "each needs one label a row, without titles or notes"
         raise InputError(f"{true} has {len(both[0]):,} labels, but {pred} has {len(both[1]):,}; {mend}")
-    return both
+    return both, files[0][0].class_names() if isinstance(files[0][0], Bundle) else None

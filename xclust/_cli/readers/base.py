@@ -1,5 +1,6 @@
 """What all readers share: their options, what they hand back, and the limits on what they load."""
 
+import codecs
 import importlib
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -40,6 +41,7 @@ class Reading:
     drop: Sequence[str] = ()
     drop_missing: bool = False
     skip_footer: int | None = None
+    totals: str | None = None  # `drop` or `keep`, for the rows that may be totals
     exact_labels: bool = False
     pair_by: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -122,7 +124,9 @@ def reading_file(path: Path) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except UnicodeError as error:
-        mend = "name its encoding, such as --encoding cp1252 or utf-16, or give it its format's extension"
+        mend = "give it its format's extension or its encoding; if from Windows, pass --encoding cp1252"
+        if getattr(error, "object", b"")[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            mend = "it starts with the byte-order mark of UTF-16, so pass --encoding utf-16"
         raise InputError(f"{path} is not {getattr(error, 'encoding', 'such')} text; {mend}") from None
     except Exception as error:  # each library has its own errors, and lets others through on damaged bytes
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -164,11 +164,13 @@ class Bundle:
         self.notes.append(note + f"; left out {listing(left_out)}" * bool(others))
         width = stored.shape[1] if positions else None
         origin = Origin(None, positions, width, name or None, self.first_index)
-        classes = next((own for own in ("class_names", "target_names") if own in others), None)
-        is_text = classes and self.arrays[classes].dtype.kind == "U" and len(self.arrays[classes].shape) == 1
-        return Features(
-            x, origin, image_shape, mapped, partial(self._load, classes) if classes and is_text else None
-        )
+        return Features(x, origin, image_shape, mapped, self.class_names())
+
+    def class_names(self) -> Callable[[], np.ndarray] | None:
+        """What loads the file's names for numbered classes, if it has any."""
+        name = next((own for own in ("class_names", "target_names") if own in self.arrays), None)
+        is_text = name and self.arrays[name].dtype.kind == "U" and len(self.arrays[name].shape) == 1
+        return partial(self._load, name) if name and is_text else None
 
     def _choose(self, names: str | None, like: Origin | None) -> tuple[str, list[int] | None]:
         if names is not None:

@@ -41,6 +41,7 @@ def table_features(table: DataTable, names: str | None, like: Origin | None, rea
     for j in (j for j in chosen if _numbers_in(table, j) > 1 == table.columns[j].ndim):
         what = f"{table.source}, column {table.title(j)}"
         table.columns[j] = cells.to_vectors(table.columns[j], what, table.rows)
+    x = totals.without_unnamed(table, _matrix(table, chosen, reading), reading)
     unused = set(range(len(table.columns))) - set(chosen)
     others = [table.title(j) + f" ({reasons.get(j)})" * (j in reasons) for j in sorted(unused)]
     used = listing(map(table.title, chosen)) + f"; left out {listing(others, 40)}" * bool(others)
@@ -48,9 +49,6 @@ def table_features(table: DataTable, names: str | None, like: Origin | None, rea
     titles = [own[j] for j in chosen] if own else None
     flat, width = all(table.columns[j].ndim == 1 for j in chosen), len(table.columns)
     origin = Origin(titles, chosen, width) if flat else Origin(None, None, width, ",".join(titles or []))
-    x = _matrix(table, chosen, reading)
-    if reading.skip_footer != 0:
-        totals.refuse_unnamed(table, x)
     return Features(x, origin)
 
 

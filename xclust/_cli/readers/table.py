@@ -166,9 +166,9 @@ class DataTable:
             certain = words or role is Role.IDENTIFIER or (alone and not self.names and are_distinct(values))
             ids = RowIds(self.names[j] if self.names else None, values, certain, own_order=words, alone=alone)
             # Whole measurements are many in a table of counts, so past the first few only a name pairs them.
-            found.append(
-                replace(ids, by_name=role is Role.FEATURE and j > 2, clustered=j in (features or []))
-            )
+            ids = replace(ids, by_name=role is Role.FEATURE and j > 2, clustered=j in (features or []))
+            measured = role is Role.FEATURE and not (certain or alone or j in self.taken)
+            found.append(replace(ids, measured=measured, position=j))
         return found
 
 
@@ -209,7 +209,25 @@ def table_of(
     kept = range(min(present, default=0), max(present, default=0) + 1)
     columns = [columns[j] if keep.all() else columns[j][keep] for j in kept]
     names = [header[j] for j in kept] if layout.header is not None else None
-    return DataTable(source, columns, names, rows, notes, decimal, layout.doubtful_header)
+    table = DataTable(source, columns, names, rows, notes, decimal, layout.doubtful_header)
+    if again := _repeated_headers(table):
+        notes.append(f"{source}: passed over row {listing(rows[again])} (the header again)")
+        table.remove_rows(again)
+    return table
+
+
+def _repeated_headers(table: DataTable) -> list[int]:
+    """The rows that repeat the header, as files that were joined end to end have."""
+    named = list(zip(table.names or [], table.columns, strict=False))
+    texts = [(name, values) for name, values in named if values.dtype == object]
+    if len(named) < 2 or not texts or table.doubtful_header:  # a first label may be met again
+        return []
+    name, values = texts[-1]  # only the first cell can have a byte-order mark
+    return [
+        index
+        for index in np.flatnonzero(values == name).tolist()
+        if all(clean(own[index]).lstrip("\ufeff") == title for title, own in named)
+    ]
 
 
 def filled(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Rows that sum up other rows, and so are no data."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -12,12 +13,14 @@ from xclust._cli.readers.table import DataTable
 _TOTAL = (
     r"(grand |sub-? ?)?totals?|totale|totaal|totaux|sums?|summe|somme|suma|soma|gesamt\w*|итого|合[计計]|总计"
 )
+_STEMS = ("tota", "sum", "som", "gesamt", "итого", "合", "总")  # each name of a total has one
 _MIDDLE = r"overall|mean|average|avg|median|mittelwert"
 _AMBIGUOUS = r"all|min(imum)?|max(imum)?|count|std|sd|st\.? ?dev"  # Max may be a person, and SD a state
 _HAS_NAME = re.compile(rf"\b({_TOTAL}|{_MIDDLE}|{_AMBIGUOUS})\b", re.I)
 _ROUNDING = 0.01  # a spreadsheet saves the digits that it shows
 _STATISTICS = (np.sum, np.mean, np.median, np.min, np.max, len, np.std, lambda v: np.std(v, ddof=1))
 _MOST_AT_THE_END = 8
+_LONGEST_NAME = 60  # characters; a sentence may well speak of a total
 
 
 def pass_over(table: DataTable, reading: Reading) -> None:
@@ -26,8 +29,19 @@ def pass_over(table: DataTable, reading: Reading) -> None:
         count = len(table.rows)
         _remove(table, [], max(0, count - reading.skip_footer), "--skip-footer")
     if reading.skip_footer != 0:
-        end = _end_of_data(table)
+        end = _end_of_data(table, reading)
         _remove(table, _subtotals(table, end), end, "totals")
+        if reading.totals != "keep" and (rows := _towering(table)):
+            _settle(
+                table, rows, "is named as a total and towers over the others, but is not their sum", reading
+            )
+
+
+def _settle(table: DataTable, rows: list[int], cause: str, reading: Reading) -> None:
+    """Remove rows that may be totals if `--totals drop` says so, and else refuse them."""
+    if reading.totals != "drop":
+        raise InputError(_either(table, rows, cause))
+    _remove(table, rows, len(table.rows), "--totals drop")
 
 
 def _remove(table: DataTable, within: list[int], end: int, why: str) -> None:
@@ -65,7 +79,7 @@ def _close(value: float, others: np.ndarray, statistics: tuple = (np.sum,)) -> b
     return bool(np.isclose(value, found, rtol=_ROUNDING, atol=0).any())
 
 
-def _end_of_data(table: DataTable) -> int:
+def _end_of_data(table: DataTable, reading: Reading) -> int:
     count = start = len(table.rows)
     if any(values.ndim > 1 for values in table.columns):
         return count
@@ -87,12 +101,15 @@ def _end_of_data(table: DataTable) -> int:
             return index
         if _is_named(name, _MIDDLE) and summarises:
             return index
-        if (
+        if reading.totals != "keep" and (
             any(sums)
             or _is_named(name, f"{_TOTAL}|{_MIDDLE}")
             or (_is_named(name, _AMBIGUOUS) and summarises)
         ):
-            raise InputError(_either(table, index, f"is named {name!r}, and could be data or a summary"))
+            if reading.totals == "drop":
+                return index
+            cause = f"is named {name!r}, and could be data or a summary"
+            raise InputError(_either(table, [index], cause, ends_data=True))
     return count
 
 
@@ -111,27 +128,76 @@ def _subtotals(table: DataTable, end: int) -> list[int]:
     return found
 
 
-def refuse_unnamed(table: DataTable, x: np.ndarray) -> None:
-    """Raise if the last row sums up the others in half of the features, or in some and averages the rest."""
-    if len(x) < (5 if x.shape[1] > 1 else 10):
-        return  # small numbers add up by chance
+def _named_totals(table: DataTable) -> dict[int, str]:
+    """The rows that have the word for a total in a short cell of any column, and that cell."""
+    found: dict[int, str] = {}
+    for values in (values for values in table.columns if values.dtype == object and values.ndim == 1):
+        texts = [cell if isinstance(cell, str) and len(cell) <= _LONGEST_NAME else "" for cell in values]
+        joined = " ".join(texts).lower()  # one quick search clears most columns
+        stems = [stem for stem in _STEMS if stem in joined]
+        likely = {i for stem in stems for i, text in enumerate(texts) if stem in text.lower()}
+        named = {i: clean(texts[i]) for i in likely if re.search(rf"\b({_TOTAL})\b", texts[i], re.I)}
+        found |= named if 3 * len(named) <= len(values) + 3 else {}  # any more, and it is a class
+    return dict(sorted(found.items()))
+
+
+def _towering(table: DataTable) -> list[int]:
+    """Rows anywhere that are named as totals, and are far above all others or near the sum of their group."""
+    if not (named := _named_totals(table)):
+        return []
+    flat = (j for j, values in enumerate(table.columns) if values.ndim == 1)
+    numeric = (j for j in flat if any(is_number(clean(cell)) for cell in table.columns[j][:99]))
+    sizes = np.abs(np.array([table.numbers(j) for j in numeric], float).reshape(-1, len(table.rows)).T)
+    data = np.nan_to_num(sizes, posinf=0)
+    data[list(named)] = 0
+    peaks, found, start = np.maximum.accumulate(data), [], 0
+    for index, name in named.items():
+        # The few rows below a total, such as a target, may be as large as it is.
+        near_end = index >= max(len(data) - _MOST_AT_THE_END, len(data) // 2, 2)
+        row, group, start = sizes[index], data[start:index], index + 1
+        peak, half = peaks[index if near_end else -1], max(1, np.isfinite(row).sum() / 2)
+        if not re.search(rf"\b({_TOTAL})\W*$", name, re.I):  # Total North, but also Total Recall
+            found += [index] * bool((row > 1.5 * peaks[-1]).sum() >= half)
+            continue
+        sums_group = (row > 1.5 * group.max(axis=0, initial=0)) & (row < 2 * group.sum(axis=0))
+        found += [index] * bool((row > 1.5 * peak).any() or (len(group) > 2 and sums_group.sum() >= half))
+    return found
+
+
+def without_unnamed(table: DataTable, x: np.ndarray, reading: Reading) -> np.ndarray:
+    """The features `x`, once a row that sums up the others under any name is settled."""
+    if reading.skip_footer == 0 or reading.totals == "keep" or len(x) < (5 if x.shape[1] > 1 else 10):
+        return x  # few numbers add up by chance
+    # A sum among its terms is half of its column. Away from the ends, one such column may be chance.
+    with np.errstate(all="ignore"):
+        halves = np.isclose(2.0 * x.max(axis=0), x.sum(axis=0, dtype=float), rtol=_ROUNDING, atol=0)
+    peaks = Counter(int(x[:, j].argmax()) for j in np.flatnonzero(halves))
+    for index in (len(x) - 1, 0, *(index for index, count in peaks.most_common(1) if count > 1)):
+        if _sums_up(x, index):
+            _settle(table, [index], "is the sum of the others", reading)
+            table.incomplete = None if table.incomplete is None else np.delete(table.incomplete, index)
+            return np.delete(x, index, axis=0)
+    return x
+
+
+def _sums_up(x: np.ndarray, index: int) -> bool:
+    """Whether a row sums up the others in half of the features, or in some and averages the rest."""
     # The first rows rule out most columns, and spare a pass over each.
-    large = np.flatnonzero(
-        np.abs(x[-1].astype(float)) / 1.5 > np.abs(np.nan_to_num(x[:-1][:100])).max(axis=0)
-    )
+    first = x[[i for i in range(min(100, len(x))) if i != index]].astype(float)
+    large = np.flatnonzero(np.abs(x[index].astype(float)) / 1.5 > np.abs(np.nan_to_num(first)).max(axis=0))
 
     def holds(j: int, *statistics: Callable) -> bool:
-        return _close(float(x[-1, j]), x[:-1, j].astype(float), statistics)
+        return _close(float(x[index, j]), np.delete(x[:, j], index).astype(float), statistics)
 
-    sums, width = sum(holds(j, np.sum) and _towers(x[-1, j], x[:-1, j]) for j in large.tolist()), x.shape[1]
-    if 2 * sums >= width or (sums and all(holds(j, np.sum, np.mean) for j in range(width))):
-        raise InputError(_either(table, len(x) - 1, "is the sum of the others"))
+    sums = sum(holds(j, np.sum) and _towers(x[index, j], np.delete(x[:, j], index)) for j in large.tolist())
+    return 2 * sums >= x.shape[1] or (sums > 0 and all(holds(j, np.sum, np.mean) for j in range(x.shape[1])))
 
 
-def _either(table: DataTable, index: int, cause: str) -> str:
-    footer = len(table.rows) - index + table.footer
-    keep = "move it up" if table.footer else "pass --skip-footer 0"
-    return (
-        f"{table.source}: row {table.rows[index]} {cause}; if it is data, {keep}; "
-        f"if it holds totals, remove it or pass --skip-footer {footer}"
-    )
+def _either(table: DataTable, rows: list[int], cause: str, *, ends_data: bool = False) -> str:
+    below = len(table.rows) - rows[0]
+    footer = f"pass --skip-footer {below + table.footer}"
+    mend = f"if it holds totals, {footer if ends_data or below == 1 else 'pass --totals drop'}"
+    if not ends_data and len(rows) == 1 and 1 < below <= min(_MOST_AT_THE_END, rows[0]):
+        mend += f"; if the rows below it are no data either, {footer}"
+    where = f"{table.source}: row {listing(table.rows[rows])}"
+    return f"{where} {cause}; if it is data, pass --totals keep; {mend}"
