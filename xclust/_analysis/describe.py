@@ -82,8 +82,9 @@ def describe(
     """
     if not isinstance(result, KMeansResult):
         raise TypeError(
-            f"result must be what xclust.kmeans returns, not {type(result).__name__}; call describe(x, result), "
-            "and for other centres pass xclust.KMeansResult.from_centers(centers, metric=...)"
+            f"result must be what xclust.kmeans returns, not {type(result).__name__}; "
+            "call describe(x, result), and for other centres pass "
+            "xclust.KMeansResult.from_centers(centers, metric=...)"
         )
     rows, codebook = result._rows(x), Codebook(result.centers, result.metric)
     k = codebook.shape_for(rows)[0]
