@@ -34,8 +34,6 @@ from xclust._shards import Shards
 _BRANCHING_FROM = 64  # clusters: with fewer, one misplaced leaf costs much, and branches save little
 _BRANCH_ITERATIONS, _LEAF_ITERATIONS = 10, 8  # more gain less than one flat iteration does
 _ROWS_PER_CENTER = 256  # in a sample: more hardly move a start
-# In D dimensions the best shares go as cost to the power D / (D + 2). This is a first guess.
-_FIRST_POWER = 0.9
 _DIFFUSE = 0.75  # where quickly seeded leaves leave this much of the cost, greedy ones gain only 2% or so
 _GREEDY_ATTEMPTS = 3
 _REFILLS = 4  # one can take another leaf's last rows: each leaves about a twentieth as many empty
@@ -82,7 +80,7 @@ class _Tree:
         self.undivided = np.array([(each.weights * each.costs).sum() for each in self.branches])
 
     def grow(self, claims: np.ndarray | None = None) -> _Attempt:
-        claims = self.undivided**_FIRST_POWER if claims is None else claims
+        claims = self.undivided if claims is None else claims
         leaves, shares, costs = [], np.ones(len(claims)), np.zeros(len(claims))
         for batch, share in batches(self.sizes, claims, self.k, self.rows.d):
             samples = [self.branches[each].at_most(_ROWS_PER_CENTER * share, self.stream) for each in batch]
