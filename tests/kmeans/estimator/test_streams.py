@@ -61,6 +61,25 @@ def test_a_late_small_batch_may_bring_most_of_the_clusters():
     assert xclust.evaluate(labels, model.labels_, scores="accuracy") == {"accuracy": 1}
 
 
+@pytest.mark.parametrize("far", [30, 1e4, 1e12])
+def test_a_lone_row_in_a_large_batch_is_found_beside_a_far_cluster(far):
+    rng = np.random.default_rng(0)
+    early, late = rng.normal(0, 0.001, (2, 2000, 3))
+    late[:200] += far
+    late[1234] += 1
+    model = xclust.KMeans(3, random_state=0).partial_fit(early).partial_fit(late)
+    assert sorted(model.counts_) == [1, 200, 3799]
+
+
+def test_one_seed_gives_one_answer_where_batches_are_sampled(backend):
+    x = np.float32(np.random.default_rng(0).normal(size=(2400, 6)) + np.arange(2400)[:, None] / 400)
+    model = fed(xclust.KMeans(12, random_state=0), x, 600, convert=backend.asarray)
+    with xclust.use_kernels("portable"):
+        reference = fed(xclust.KMeans(12, random_state=0), x, 600)
+    np.testing.assert_array_equal(backend.to_numpy(model.labels_), reference.labels_)
+    np.testing.assert_array_equal(backend.to_numpy(model.counts_), reference.counts_)
+
+
 def test_a_cluster_that_goes_on_keeps_its_number():
     model = xclust.KMeans(4, init=[[50], [0], [1], [90]]).partial_fit([[50], [0], [1], [1], [1], [90]])
     model.partial_fit([[200], [92], [202]])

@@ -124,9 +124,9 @@ class KMeans(Conventions):
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
         )
 
-    def _run(self, x: Array, columns: Columns | None, weights: Array, pinned: Any) -> KMeansResult:
+    def _run(self, x: Array, columns: Columns | None, weights: Array, init: Any, pinned: Any) -> KMeansResult:
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
-        init, n_init, seed = by_name(self.init, columns, "init", "X"), self.n_init, self.random_state
+        init, n_init, seed = by_name(init, columns, "init", "X"), self.n_init, self.random_state
         if not (isinstance(init, str) and init in ("auto", "merge", "random")):
             n_init = check_replicates(n_init, 10 if callable(init) else 1)  # as in scikit-learn
         if callable(init):
@@ -168,7 +168,7 @@ class KMeans(Conventions):
         x = check_matrix(X, "X")
         weights = _weights(sample_weight, x)
         columns = feature_columns(X, x.shape[1])
-        result = self._run(x, columns, weights, pinned)
+        result = self._run(x, columns, weights, self.init, pinned)
         self._remember_columns(columns, x.shape[1])
         self.cluster_centers_, self.labels_ = restored(result.centers, X), restored(result.labels, X)
         self.inertia_, self.n_iter_, self._metric = result.inertia, result.n_iter, result.metric
@@ -188,8 +188,9 @@ class KMeans(Conventions):
         two that are most alike merge under the heavier one's number, and the new one takes the other number.
         All other clusters keep theirs. "cityblock" is refused, as a median needs all rows. `y` is ignored.
 
-        The first batch is fitted in full. If it has fewer rows than clusters, they join the centres of an
-        array `init`, or else become centres, and the places left over are filled from later batches.
+        The first batch is fitted in full, with `init="auto"` standing for "k-means++". If it has fewer rows
+        than clusters, they join the centres of an array `init`, or else become centres, and the places left
+        over are filled from later batches.
 
         `cluster_centers_` may be set by hand. A centre with no rows behind it stays put until one joins it.
         Between batches, reordered centres keep their own rows, and an edited centre is taken for the mean of
@@ -241,7 +242,10 @@ class KMeans(Conventions):
         counted = x.shape[0] if weights is None else np.count_nonzero(to_host(weights))
         has_starts = not (isinstance(self.init, str) or callable(self.init))
         if counted >= k or not (counted or has_starts):  # a fit refuses a batch of no weight
-            return self.fit(X, None, sample_weight).cluster_centers_, self.n_iter_
+            # Later batches merge these centres anyway, so a costlier start would gain little.
+            init = "k-means++" if isinstance(self.init, str) and self.init == "auto" else self.init
+            result = self._run(x, feature_columns(X, x.shape[1]), weights, init, None)
+            return result.centers, result.n_iter
         if not has_starts:
             return rows_as_centers(x, weights, k, distance_named(self.metric), self.device), 1
         # Too few rows for a fit, but the caller has given the starts.

@@ -14,19 +14,17 @@ import numpy as np
 from xclust._backends import Array, move_like, namespace, pick, sum_by_label, to_float64, to_host
 from xclust._data.delivery import center_dtype, deliver
 from xclust._kernels.state import Rule
+from xclust._kmeans.estimator.pieces import cut
+from xclust._kmeans.estimator.room import ward_groups
 from xclust._kmeans.estimator.tally import Tally, wide_copy
 from xclust._kmeans.lloyd.assigners import Assigner
-from xclust._kmeans.merging.ward import merge_clusters
 from xclust._kmeans.rows.distances import Distance
 from xclust._kmeans.rows.opening import open_rows
 from xclust._kmeans.rows.path import effort_of
 from xclust._kmeans.rows.rows import Rows
-from xclust._kmeans.seeding.plus_plus import plus_plus_starts
 
 _PASSES = 4  # over a batch, its seeding included
-_FEWEST_PIECES = (
-    16  # that a batch is cut into: more take longer, and with fewer a new cluster is easily missed
-)
+_FEWEST_PIECES = 16  # of a batch: more take longer, and with fewer a new cluster is easily missed
 _WIDE = 1 << 12  # columns: beyond this, as with hashed words, most are often zero in every mean
 
 
@@ -158,9 +156,8 @@ def _pieces(assigner: Assigner, weights: np.ndarray, count: int) -> _Clusters:
     if rows.counted_rows <= count:
         own = np.flatnonzero(weights)
         return _Clusters(rows.fetch(own), weights[own])
-    # Every batch draws the same numbers, so that centres and counts are all that a stream needs to resume.
-    seeds = plus_plus_starts(assigner, count, 1, *np.random.default_rng(0).spawn(2))[0, ...]
-    return _Clusters(seeds, np.zeros(count)).joined_by(rows, assigner.nearest(seeds).labels_of(), weights)
+    seeds, labels = cut(assigner, count)
+    return _Clusters(seeds, np.zeros(count)).joined_by(rows, labels, weights)
 
 
 def _merged(clusters: _Clusters, k: int, rule: Rule) -> np.ndarray:
@@ -169,12 +166,11 @@ def _merged(clusters: _Clusters, k: int, rule: Rule) -> np.ndarray:
     if means.shape[1] >= _WIDE:
         used = to_host(xp.any(means != 0, axis=0))
         means = xp.take(means, move_like(np.flatnonzero(used), means), axis=1) if used.any() else means
-    if (
-        rule == Rule.UNIT_MEAN
-    ):  # there the cost is nearly Ward's for directions that weigh their sums' lengths
+    if rule == Rule.UNIT_MEAN:
+        # There the cost is nearly Ward's for directions that weigh their sums' lengths.
         lengths = np.maximum(to_host(_lengths(means)), 1e-100)
         means, weights = means / move_like(lengths, means), weights * lengths[:, 0]
-    return merge_clusters(means[None, ...], weights[None, :], k).numbers[0]
+    return ward_groups(means, weights, k)
 
 
 def _lasting_numbers(groups: np.ndarray, weights: np.ndarray, idle: np.ndarray) -> np.ndarray:

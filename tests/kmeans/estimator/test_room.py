@@ -1,0 +1,62 @@
+"""The merges that make room for a batch, beside Ward's method as its definition has it."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from xclust._kmeans.estimator import room
+
+pytestmark = pytest.mark.usefixtures("computes_itself")
+
+
+def by_definition(means, weights, k):
+    means, weights, homes = means.copy(), weights.copy(), np.arange(len(weights))
+    while len(live := np.flatnonzero(weights)) > k:
+        costs = cdist(means[live], means[live], "sqeuclidean") / np.add.outer(*[1 / weights[live]] * 2)
+        np.fill_diagonal(costs, np.inf)
+        pair = np.sort(live[[*np.unravel_index(costs.argmin(), costs.shape)]])
+        means[pair[0]] = np.average(means[pair], 0, weights[pair])
+        weights[pair], homes[homes == pair[1]] = (weights[pair].sum(), 0), pair[0]
+    return homes
+
+
+def problem(kind, m):
+    rng = np.random.default_rng(m)
+    means, weights = rng.normal(size=(m, 5)) + 1e4, np.exp(2 * rng.normal(size=m))
+    if kind == "far":
+        means[3] = 1e13
+    elif kind == "remote":  # too far for the grid of the floors, but not for that of the table
+        means[3] += 3e3
+    elif kind == "light":
+        weights[5] = 1e-60
+    weights[::17] = 0
+    return means, weights
+
+
+@pytest.mark.parametrize(("m", "merges"), [(60, 40), (800, 8)])
+@pytest.mark.parametrize("kind", ["tidy", "remote", "far", "light"])
+def test_groups_are_those_of_merging_the_cheapest_pair_in_turn(backend, monkeypatch, kind, m, merges):
+    means, weights = problem(kind, m)
+    live = weights > 0
+    if kind == "tidy":
+        monkeypatch.delattr(room, "merge_clusters")  # the table must settle it
+    groups = room.ward_groups(backend.asarray(means), weights, live.sum() - merges)
+    expected = by_definition(means, weights, live.sum() - merges)
+    np.testing.assert_array_equal(groups[live], np.unique(expected[live], return_inverse=True)[1])
+
+
+def test_a_light_cluster_that_is_cheap_for_all_does_not_hide_the_next_merge(backend):
+    line = np.r_[0.0, np.arange(800.0) + 1]
+    line[-1] -= 0.5
+    weights = np.r_[1e-8, np.ones(800)]
+    groups = room.ward_groups(backend.asarray(line[:, None]), weights, 799)
+    assert groups.tolist() == [0, *range(799), 798]
+
+
+def test_floors_are_close_under_the_cheapest_merges(backend):
+    rng = np.random.default_rng(0)
+    means, weights = rng.normal(size=(800, 20)), rng.uniform(0.1, 1, 800)
+    costs = cdist(means, means, "sqeuclidean") / np.add.outer(1 / weights, 1 / weights)
+    np.fill_diagonal(costs, np.inf)
+    ratios = room._floors(backend.asarray(means), weights) / costs.min(axis=1)
+    assert 0.9 < ratios.min() <= ratios.max() <= 1
