@@ -29,7 +29,8 @@ class Grid(NamedTuple):
         offsets *= scale
         codes = xp.round(offsets)
         squares = squared_lengths(codes)
-        return cls(*(xp.astype(each, dtype or xp.float64, copy=False) for each in (codes, squares)), scale)
+        codes, squares = (xp.astype(each, dtype or xp.float64, copy=False) for each in (codes, squares))
+        return cls(codes, squares, scale)
 
     def between(self, some: slice, others: slice) -> Array:
         """The squared distances from `some` points to `others`."""

@@ -8,23 +8,27 @@ from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.seeding.plus_plus import first_sample, overlooked_sample, plus_plus_starts, trials_for
 
 _LEAST_SAMPLE, _SAMPLE_PER_PIECE = 128, 4  # rows: pieces are merged again, so rough seeds do little harm
-_MOST_PIECES = 256  # beyond these, a table of the sample's distances does not pay
-_CLEAR_OF_ROUNDING = 1e3
+# Beyond these, a table of the sample's distances does not pay, and a dense copy of sparse rows is too large.
+_LARGEST_SAMPLE, _MOST_ENTRIES = 1024, 1 << 20
+_CLEAR_OF_ROUNDING = 1e3  # the seeds leave so many times the cost that rounding could make of nothing
 
 
 def cut(assigner: Assigner, count: int) -> tuple[Array, Array]:
     """`count` seeds, and each row's nearest."""
     # Every batch draws the same numbers, so that centres and counts are all that a stream needs to resume.
-    stream = np.random.default_rng(0)
-    if count <= _MOST_PIECES and not assigner.rows.sparse and (found := _by_sample(assigner, count, stream)):
+    stream, size = np.random.default_rng(0), max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * count)
+    small = size <= min(_LARGEST_SAMPLE, _MOST_ENTRIES // assigner.rows.d)
+    if small and (found := _by_sample(assigner, count, size, stream)):
         return found
     seeds = plus_plus_starts(assigner, count, 1, *stream.spawn(2))[0, ...]
     return seeds, assigner.nearest(seeds).labels_of()
 
 
-def _by_sample(assigner: Assigner, count: int, stream: np.random.Generator) -> tuple[Array, Array] | None:
+def _by_sample(
+    assigner: Assigner, count: int, size: int, stream: np.random.Generator
+) -> tuple[Array, Array] | None:
     """As `cut`, unless the sample's grid is too coarse, or a small cluster has slipped through."""
-    rows, size = assigner.rows, max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * count)
+    rows = assigner.rows
     sampled = weights = rows.free_weights()
     if rows.counted_rows > 2 * size:
         sampled = first_sample(rows.shards, weights, to_host(assigner.survey.radii), size, stream)
