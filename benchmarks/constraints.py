@@ -76,6 +76,7 @@ def cliff_rows() -> Iterator[Row]:
     whole = _cliff_row("Equal sizes, 200,000×4 lognormal", tails, 100)
     whole.checks["time over that of a tenth of the rows"] = whole.seconds / tenth.seconds
     yield whole
+    yield _cliff_row("Equal sizes, 20,000×4 lognormal", tails[: n // 10], 1000)
     yield _cliff_row("At most twice the mean size, 20,000×4 lognormal", tails[: n // 10], 100, size_max=400)
     yield _cliff_row("Equal sizes, 2,000×1 normal, 2 iterations", rng.normal(size=(2000, 1)), 100, max_iter=2)
     yield _cliff_row("Equal sizes, 20,000×200 one-hot", np.eye(200)[rng.integers(200, size=20_000)], 100)

@@ -12,6 +12,8 @@ import xclust
 from xclust._inputs.sparse import SparseRows, canonical
 from xclust._kmeans.constraints.sizes import assigner, newton, search, shares
 from xclust._kmeans.constraints.sizes.copies import fingerprints
+from xclust._kmeans.constraints.sizes.market import Limits, Market, Offers
+from xclust._kmeans.constraints.sizes.probes import probe
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*clusters are empty")
 KINDS = {
@@ -43,9 +45,10 @@ def assert_best(x, centers, labels, least, most):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    """Few offers for each row, passes that only improve, and sparse slopes from a sample."""
+    """Few offers for each row, probes, passes that only improve, and sparse slopes from a sample."""
     monkeypatch.setattr(search, "_WHOLE_TABLE", 0)
     monkeypatch.setattr(search, "_CHEAP_OFFERS", 0)
+    monkeypatch.setattr(search, "_MANY_CLUSTERS", 0)
     monkeypatch.setattr(assigner, "ALWAYS_BEST", 0)
     monkeypatch.setattr(shares, "_DENSE_CLUSTERS", 0)
     monkeypatch.setattr(shares, "_ENOUGH", 20)
@@ -93,6 +96,22 @@ def test_ties_fall_alike_on_every_backend(backend, kind, monkeypatch):
     monkeypatch.setattr(newton, "_solve", lambda a, b: solve(a, b) * noise.normal(1, 1e-14, len(b)))
     with xclust.use_kernels("portable"):
         np.testing.assert_array_equal(labels, xclust.kmeans(x, 12, **options).labels)
+
+
+def test_probes_reach_every_cluster_that_is_too_cheap():
+    n, k = 400, 40
+    rows, ones, sizes = np.arange(n, dtype=np.int32), np.ones(n, np.int32), np.full(k, n // k)
+    market = Market(ones, Offers(rows, rows % k, np.zeros(n), ones), np.zeros(k), Limits(sizes, sizes))
+
+    def costs(rows, clusters):
+        return (rows % k != clusters) * 1.0
+
+    assert not probe(market, costs)
+    market.prices = -2.0 * (np.arange(k) < 10)
+    assert probe(market, costs)
+    assert set(market.offers.clusters[market.offers.taken == 0]) == set(range(10))
+    assert market.offers.taken.sum() == n
+    assert market.gap() > 0
 
 
 def test_only_equal_rows_share_a_fingerprint():

@@ -89,7 +89,7 @@ def _narrowed(market: Market, margin: float) -> tuple[Market, np.ndarray, np.nda
     """
     offers, slack, (n, k) = market.offers, market.slack()[0], (len(market.copies), len(market.prices))
     if market.copies.max() > 1:  # a small share of many copies is still whole rows
-        slack /= (1 + np.log(market.copies) / _COOLING).take(offers.rows)
+        slack = slack / (1 + np.log(market.copies) / _COOLING).take(offers.rows)
     near = np.flatnonzero(slack <= margin)
     del slack
     rows = offers.rows.take(near)

@@ -4,7 +4,7 @@ By linear programming duality, an assignment is the cheapest within the bounds i
 offer, a cluster with a positive price is at its greatest size, and one with a negative price at its least.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ class Offers(NamedTuple):
 
 @dataclass
 class Market:
-    """Row i stands for `copies[i]` equal rows. Offers are in order of row and cluster.
+    """Row i stands for `copies[i]` equal rows. Offers are in order of row.
 
     Those that are taken are always within the `limits`.
     """
@@ -73,6 +73,12 @@ class Market:
     offers: Offers
     prices: np.ndarray
     limits: Limits
+    _slack: tuple[np.ndarray, np.ndarray] | None = field(default=None, init=False)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Slack is kept until offers or prices are replaced. Neither costs nor prices change in place."""
+        super().__setattr__("_slack", None)
+        super().__setattr__(name, value)
 
     def keys(self) -> np.ndarray:
         """Each offer's place in a table of all rows by all clusters."""
@@ -91,10 +97,12 @@ class Market:
         self.offers = Offers(*(columns.pop(0).take(order) for _ in Offers._fields))
 
     def cost(self) -> float:
-        return float((self.offers.costs * self.offers.taken).sum())
+        return float(np.einsum("i,i", self.offers.costs, self.offers.taken))
 
     def slack(self) -> tuple[np.ndarray, np.ndarray]:
         """How much more than its row's best each offer comes to, and what that best comes to."""
+        if self._slack is not None:
+            return self._slack
         (rows, clusters, costs, _), best = self.offers, np.full(len(self.copies), np.inf)
         totals, parts = np.empty(len(rows)), list(chunks(len(rows), _STRETCH))
         for part in parts:
@@ -102,7 +110,9 @@ class Market:
             np.minimum.at(best, rows[part], totals[part])
         for part in parts:
             totals[part] -= best.take(rows[part])
-        return totals, best
+        totals.flags.writeable = best.flags.writeable = False
+        self._slack = totals, best
+        return self._slack
 
     def gap(self) -> float:
         """The most that another choice among the offers could save, as the prices prove."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from xclust._kmeans.constraints.sizes.clearing import clear
 from xclust._kmeans.constraints.sizes.market import Limits, Market, Offers
+from xclust._kmeans.constraints.sizes.probes import probe
 from xclust._kmeans.constraints.sizes.scan import Scanner
 
 _PRECISION = 1e-6  # of the total cost
@@ -19,6 +20,8 @@ _WHOLE_TABLE = 1 << 25  # n k (64 + d): with no more, every row is offered every
 _RANDOM_PER_PAIR = 64  # of clusters, at most
 _RANDOM_PER_STRAY = 4  # a row that starts in none of its cheapest few clusters
 _ROW_COST = 800  # of reading a row and ranking its offers, in products of a row and a centre
+
+_MANY_CLUSTERS = 256  # with fewer, scans soon reach them all
 
 
 class Standing(NamedTuple):
@@ -63,6 +66,33 @@ def _too_coarse(costs: np.ndarray, before: float) -> np.ndarray:
     return small & (2 * small.sum() > len(costs) and costs[small].sum() < before / 1024)
 
 
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct `values` in order, the place of each value among those, and their counts."""
+    if (values[1:] > values[:-1]).all():  # as when no row has a copy
+        return values, np.arange(len(values)), np.ones(len(values), np.intp)
+    return np.unique(values, return_inverse=True, return_counts=True)
+
+
+def _look_up(table: np.ndarray, keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which `keys`, of row * k + cluster, are in the `table` of each row's clusters; and where."""
+    rows, count = keys // k, table.shape[1]
+    hits = np.flatnonzero(table.take(rows, axis=0) == (keys - rows * k).astype(np.int32)[:, None])
+    known, which = np.zeros(len(keys), dtype=bool), hits // count
+    known[which] = True
+    return known, hits + (rows.take(which) - which) * count
+
+
+def _random_keys(table: np.ndarray, k: int, strays: int) -> np.ndarray:
+    """Rows of a group that is far from the others all have the same few offers in the `table`.
+
+    Without some at random, those that must leave it would have no way to the clusters that lack rows.
+    """
+    n = len(table)
+    wanted = min(max(0, n - strays), _RANDOM_PER_PAIR * k * k, _RANDOM_PER_STRAY * strays)
+    keys = np.arange(wanted) * n // max(1, wanted) * k + np.random.default_rng(0).integers(k, size=wanted)
+    return keys[~_look_up(table, keys, k)[0]]
+
+
 class _Search:
     """Among the clusters that have room, for one of each set of equal rows."""
 
@@ -71,9 +101,7 @@ class _Search:
     ) -> None:
         self.count = count
         self.scanner, self.start, self.open = scanner, start, np.flatnonzero(limits.most > 0).astype(np.int32)
-        self.listed, self.kinds, copies = np.unique(
-            scanner.originals[listed], return_inverse=True, return_counts=True
-        )
+        self.listed, self.kinds, copies = _distinct(scanner.originals[listed])
         limits = Limits(limits.least[self.open], limits.most[self.open])
         self.market = Market(copies, Offers.none(), start.prices[self.open], limits)
         self._first_offers()
@@ -84,47 +112,72 @@ class _Search:
 
     def _first_offers(self) -> None:
         """Offer each row its cheapest few clusters, and let it take those that it starts in."""
-        market, n, k = self.market, len(self.listed), len(self.open)
-        self.floors = np.full(n, np.inf)
+        n, k = len(self.listed), len(self.open)
         self.complete = n * k * (64 + self.scanner.rows.d) <= _WHOLE_TABLE
-        if self.complete:
-            rows, clusters = np.indices((n, k), np.int32).reshape(2, -1)
-            costs = self.scanner.table(self.listed, self.open).ravel()
-            market.offers = Offers(rows, clusters, costs, np.zeros_like(rows))
-        else:
-            self._scan(np.arange(n), np.arange(k))
-        places = (
-            self.kinds * k + np.searchsorted(self.open, np.arange(len(self.start.prices)))[self.start.labels]
-        )
-        places, taken = np.unique(places, return_counts=True)
-        known = market.keys()
-        lacking = places[known.take(np.searchsorted(known, places), mode="clip") != places]
-        # Rows of a group that is far from the others all have the same few offers. Without some at random,
-        # those that must leave it would have no way to the clusters that lack rows.
-        wanted = min(max(0, n - len(lacking)), _RANDOM_PER_PAIR * k * k, _RANDOM_PER_STRAY * len(lacking))
-        extra = np.arange(wanted) * n // max(1, wanted) * k
-        extra += np.random.default_rng(0).integers(k, size=wanted)
-        if len(extra := np.sort(np.append(lacking, extra), kind="stable")):
+        table, costs = self._first_table()
+        count = table.shape[1]
+        starts = np.searchsorted(self.open, np.arange(len(self.start.prices))).take(self.start.labels)
+        keys, _, copies = _distinct(self.kinds * k + starts)
+        known, places = _look_up(table, keys, k)
+        taken = np.zeros(table.size, np.int32)
+        taken[places] = copies[known]
+        offers = [np.repeat(np.arange(n, dtype=np.int32), count), table.ravel(), costs.ravel(), taken]
+        strays = keys[~known]
+        if len(extra := np.sort(np.append(strays, _random_keys(table, k, len(strays))), kind="stable")):
+            extra = extra[np.diff(extra, prepend=-1) > 0]
             rows, clusters = (each.astype(np.int32) for each in np.divmod(extra, k))
-            costs = self.scanner.costs(self.listed[rows], self.open[clusters])
-            market.add([Offers(rows, clusters, costs, np.zeros_like(rows))])
-            known = market.keys()
-        market.offers.taken[np.searchsorted(known, places)] = taken
+            taken = np.zeros_like(rows)
+            taken[np.searchsorted(extra, strays)] = copies[~known]
+            more = Offers(rows, clusters, self.scanner.costs(self.listed[rows], self.open[clusters]), taken)
+            del table, costs  # so that each column is freed once it has grown
+            offers = [np.insert(offers.pop(0), rows * np.int64(count), column) for column in more]
+        self.market.offers = Offers(*offers)
+
+    def _first_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same number of clusters for each row, and their costs. Sets the floors."""
+        n, k = len(self.listed), len(self.open)
+        self.floors = np.full(n, np.inf)
+        if self.complete:
+            return np.tile(np.arange(k, dtype=np.int32), (n, 1)), self.scanner.table(self.listed, self.open)
+        count, least = min(self._count_for(n), k), self.market.prices.min()
+        table, costs, prices = (
+            np.empty((n, count), np.int32),
+            np.empty((n, count)),
+            self.market.prices - least,
+        )
+        for stretch, places, totals in self.scanner.cheapest(self.listed, self.open, prices, count):
+            table[stretch], costs[stretch] = places, totals - prices.take(places)
+            if count < k:
+                self.floors[stretch] = totals[:, -1] + least
+        return table, costs
+
+    def _count_for(self, rows: int) -> int:
+        return max(self.count, _CHEAP_OFFERS // (rows * (128 + self.scanner.rows.d)))
 
     def run(self, prove: bool) -> None:
         """That ends, since it goes on only after new offers or a fall in the cost."""
         market, excess, drift = self.market, 0.0, self.start.drift
         while (gap := market.gap()) > excess + 2 * (tolerance := self._tolerance()):
             if not prove:  # most of the gain will do, as the centres are about to move
-                clear(market, max(tolerance, min(gap / 64, market.cost() / 1024)), drift)
+                clear(market, tolerance := max(tolerance, min(gap / 64, market.cost() / 1024)), drift)
+                if self._probe():
+                    clear(market, tolerance)
                 return
             before = market.prices
             clear(market, tolerance, drift)
             drift = np.inf
+            while self._probe():
+                clear(market, tolerance)
             if (gap := market.gap()) > tolerance:  # the prices have no finer digits
                 excess = gap
             if not self.complete:
                 self._follow(market.prices - before, self._tolerance() / market.copies.sum())
+
+    def _probe(self) -> bool:
+        """Whether there are new offers, from pairs of a row and a cluster at random."""
+        if self.complete or len(self.open) < _MANY_CLUSTERS:
+            return False
+        return probe(self.market, lambda rows, to: self.scanner.costs(self.listed[rows], self.open[to]))
 
     def _tolerance(self) -> float:
         return _PRECISION * max(self.market.cost(), self.before / _GREAT_FALL)
@@ -148,10 +201,7 @@ class _Search:
         if not len(rows) or not len(clusters):
             return
         market, found = self.market, []
-        count = min(
-            count or max(self.count, _CHEAP_OFFERS // (len(rows) * (128 + self.scanner.rows.d))),
-            len(clusters),
-        )
+        count = min(count or self._count_for(len(rows)), len(clusters))
         least = market.prices[clusters].min()
         prices = market.prices[clusters] - least
         scan = self.scanner.cheapest(self.listed[rows], self.open[clusters], prices, count)

@@ -12,7 +12,7 @@ from xclust._kmeans.constraints.sizes.market import Limits, Market, one_in
 from xclust._kmeans.constraints.sizes.newton import Slopes, newton_step
 
 _DENSE_CLUSTERS = 256  # with more, the slopes are sparse
-_ENOUGH = 600  # offers in a cluster, for its slopes
+_ENOUGH = 200  # offers in a cluster, for its slopes
 _FARTHEST = 150.0  # that a price may move, so that the square of its exponential is finite
 
 
@@ -23,8 +23,7 @@ class Shares:
         self.market, self.temperature, self.copies = market, temperature, market.copies.astype(float)
         n, k, clusters = len(market.copies), len(market.prices), market.offers.clusters
         widths = np.bincount(market.offers.rows, minlength=n)
-        starts, odds = np.append(0, np.cumsum(widths)).astype(np.int32), market.slack()[0]
-        odds /= -temperature
+        starts, odds = np.append(0, np.cumsum(widths)).astype(np.int32), market.slack()[0] / -temperature
         self.odds = self.sampled = csr_array((np.exp(odds, out=odds), clusters, starts), shape=(n, k))
         self.sample, self.weights = np.arange(n), self.copies
         # Slopes need not be exact, so a sample serves where all of a row's clusters have many offers.
