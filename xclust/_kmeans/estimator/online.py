@@ -45,7 +45,7 @@ class _Clusters(NamedTuple):
     def joined_by(self, rows: Rows, labels: Array, weights: np.ndarray) -> "_Clusters":
         """These clusters with the `rows` of those `weights` added."""
         xp, k = rows.xp, len(self.weights)
-        sums = rows.cluster_sums(labels, move_like(weights, rows.like), k)
+        sums = rows.cluster_sums(labels, None if (weights == 1).all() else move_like(weights, rows.like), k)
         gained = np.bincount(to_host(labels), weights, k)
         totals = self.weights + gained
         before, after, hit = (

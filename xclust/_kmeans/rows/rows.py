@@ -240,11 +240,11 @@ class Rows:
             )
 
     def cluster_sums(self, labels: Array, weights: Array, k: int) -> Array:
-        """The (k, d) sums of this rank's points that share a label, each times its entry of `weights`."""
+        """The (k, d) sums of this rank's points that share a label, each times its weight if given."""
         sums = self.xp.zeros((k, self.d), dtype=self.like.dtype, device=self.like.device)
         for piece, block in zip(self.blocks.slices, self.blocks, strict=True):
             for tile in tiles(block.x.shape[0], self.d, self.like):
-                sums += sum_by_label(
-                    block.points(tile) * weights[piece][tile][:, None], labels[piece][tile], k
-                )
+                points = block.points(tile)
+                points = points if weights is None else points * weights[piece][tile][:, None]
+                sums += sum_by_label(points, labels[piece][tile], k)
         return sums
