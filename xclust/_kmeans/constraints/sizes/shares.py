@@ -12,7 +12,7 @@ from xclust._kmeans.constraints.sizes.market import Limits, Market, one_in
 from xclust._kmeans.constraints.sizes.newton import Slopes, newton_step
 
 _DENSE_CLUSTERS = 256  # with more, the slopes are sparse
-_ENOUGH = 200  # offers in a cluster, for its slopes
+_ENOUGH = 600  # offers in a cluster, for its slopes
 _FARTHEST = 150.0  # that a price may move, so that the square of its exponential is finite
 
 
