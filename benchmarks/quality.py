@@ -15,6 +15,7 @@ from sklearn.metrics import pairwise_distances_argmin
 
 import xclust
 from benchmarks import data
+from benchmarks.scores import one_thread
 from benchmarks.timing import DATA, Row, race
 from xclust._kmeans.lloyd.assigners import Assigner
 from xclust._kmeans.rows.distances import distance_named
@@ -80,6 +81,7 @@ def trials(fit: Callable[[int], np.ndarray], seeds: int) -> tuple[list[float], l
     return seconds, found
 
 
+@one_thread()
 def default_row(name: str, x: np.ndarray, k: int, seeds: int, without: tuple[str, ...] = ()) -> Row:
     """Each contender's median time, and its mean inertia as a percentage above that of ten restarts."""
     seconds, inertias, first = {}, {}, 0.0
