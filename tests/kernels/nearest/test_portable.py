@@ -70,12 +70,13 @@ def test_the_nearest_few_are_exact_where_entries_are_cut(backend, kind):
         np.testing.assert_allclose(found, np.sort(expected, axis=1)[:, :count], rtol=1e-5)
 
 
-@pytest.mark.parametrize("fill", [0, FILL])
-def test_rows_that_keep_their_standing_follow_the_naive_loop(backend, fill, monkeypatch):
+@pytest.mark.parametrize(("fill", "metric"), [(0, "euclidean"), (FILL, "euclidean"), (0, "correlation")])
+def test_rows_that_keep_their_standing_follow_the_naive_loop(backend, fill, metric, monkeypatch):
     if backend.on_gpu:
         pytest.skip("a GPU scores every centre")
-    x, k, screened, screen = np.round(mixture(1500, 6, 70, spread=3)), 70, [], portable.ProductSearch._screen
-    x[::50, 3] += np.float32(fill)  # the rounding above makes rows tie
+    x, k, screened, screen = mixture(1500, 6, 70, spread=3), 70, [], portable.ProductSearch._screen
+    x = np.round(x) if metric == "euclidean" else x  # for ties, which scaled rows would break by rounding
+    x[::50, 3] += np.float32(fill)
 
     def counted(self, ranking, terms, widest, only=None, **options):
         screened.append(terms.shape[0] * len(x) if only is None else only.shape[0])
@@ -83,8 +84,8 @@ def test_rows_that_keep_their_standing_follow_the_naive_loop(backend, fill, monk
 
     monkeypatch.setattr(portable.ProductSearch, "_screen", counted)
     starts = x[: 2 * k].reshape(2, k, -1)
-    result = xclust.kmeans(backend.asarray(x), k, init=starts, tol=0)
-    expected = [naive_lloyd(x, start) for start in starts]
+    result = xclust.kmeans(backend.asarray(x), k, init=starts, metric=metric, tol=0)
+    expected = [naive_lloyd(x, start, metric) for start in starts]
     np.testing.assert_allclose(
         backend.to_numpy(result.replicate_centers), [each[1] for each in expected], rtol=1e-6, atol=1e-6
     )

@@ -8,6 +8,7 @@ from xclust._backends import (
     backend_of,
     move_like,
     namespace,
+    on_host,
     pick,
     small_tiles,
     squared_lengths,
@@ -75,15 +76,27 @@ class ScreenedRows:
 
     @cached_property
     def rows(self) -> Array:
+        # With few centres, a CPU's product spends its time packing the rows, which is quickest by columns.
+        # A batch gathers its rows in every pass.
+        return self._framed(None, by_columns=on_host(self.block.x) and not self.block.segments)
+
+    def at(self, rows: slice | Array) -> Array:
+        """Some of `rows`. Scattered ones are framed again, as each entry in a column would miss the cache."""
+        return self.rows[rows, :] if isinstance(rows, slice) else self._framed(rows, by_columns=False)
+
+    def _framed(self, only: Array | None, by_columns: bool) -> Array:
         x = self.block.x
-        xp, (n, d) = namespace(x), x.shape
+        xp, n, d = namespace(x), (x if only is None else only).shape[0], x.shape[1]
         # A last column of ones picks up each centre's half squared norm in the product.
-        rows = xp.ones((n, d + 1), dtype=xp.float32, device=x.device)
+        rows = xp.ones((d + 1, n) if by_columns else (n, d + 1), dtype=xp.float32, device=x.device)
+        rows = rows.T if by_columns else rows
         for tile in small_tiles(n, d, x):
             origin = self.frame.origin
             if self.block.segments:
                 origin = pick(origin, xp.arange(tile.start, tile.stop, device=x.device) // self.block.length)
-            rows[tile, :d] = self.scaling.of(self.block.points(tile), origin, x)
+            rows[tile, :d] = self.scaling.of(
+                self.block.points(tile if only is None else only[tile]), origin, x
+            )
         return rows
 
     @cached_property

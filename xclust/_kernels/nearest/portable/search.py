@@ -78,7 +78,7 @@ class ProductSearch(ScreenedRows):
             return part if only is None else only[part]
 
         def scores_of(tile: slice) -> Array:
-            scores = kept.of(tile) if kept else flat @ pick(self.rows, chosen(tile)).T
+            scores = kept.of(tile) if kept else flat @ self.at(chosen(tile)).T
             return xp.reshape(scores, (count, k, -1))
 
         dtypes = (xp.int32, xp.float32, xp.float32) if with_scores else (xp.int32,)
@@ -127,8 +127,8 @@ class ProductSearch(ScreenedRows):
                 for whole, part in zip(states[place], found, strict=True):
                     put(whole, open_rows, part[0, :])
         for place, (winners, best, rest) in enumerate(states):
-            # A row in doubt has no floor, so any label will do for it.
-            tops[replicates[place]] = TopScores(terms[place, ...], winners % k, best, rest)
+            labels = xp.where(winners < k, winners, 0)  # a row in doubt has no floor, so any will do
+            tops[replicates[place]] = TopScores(terms[place, ...], labels, best, rest)
         return xp.stack([state.winners for state in states])
 
     def _screen_batch(self, ranking: Ranking, terms: Array, widest: Array, active: Active) -> Array:

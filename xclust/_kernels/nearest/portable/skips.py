@@ -11,12 +11,15 @@ from xclust._backends import Array, chunks, namespace, pick, put, tile_size
 from xclust._kernels.nearest.portable.scores import FAR
 
 _PRODUCT_ROWS = 1024  # a matrix product on fewer rows spends its time packing the centres
+_LINE = 16  # scores in a cache line
 
 
 def rows_in_a_tile(centers: int, like: Array) -> int:
     """How many rows to score at once."""
     budget = tile_size(like)
-    return max(budget // centers, min(_PRODUCT_ROWS, 16 * budget // centers), 1)
+    rows = max(budget // centers, min(_PRODUCT_ROWS, 16 * budget // centers), 1)
+    # An odd number of cache lines: at a power of two, all centres' scores would compete for the same places.
+    return rows if rows < 2 * _LINE else ((rows // _LINE - 1) | 1) * _LINE
 
 
 def changed_among(terms: Array, before: Array) -> Array:
