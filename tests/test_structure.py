@@ -68,6 +68,7 @@ PRIVATE = {
     "FunctionCache": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "_locator_classes": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "JITCodeLibrary": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "get_arg_packer": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "_final_module": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "_get_module_for_linking": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "_is_initialized": ("_kernels.runtime.threads", "numba", (0, 62), (0, 68)),

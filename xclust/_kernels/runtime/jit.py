@@ -10,7 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core import caching, codegen, compiler
+from numba.core import caching, codegen, compiler, datamodel
 from numba.extending import intrinsic, typeof_impl
 
 from xclust._kernels.runtime.cache import folder, machine
@@ -103,10 +103,37 @@ class _LinkedOnly(_OptimisedOnce):
             function.linkage = "available_externally"  # for which LLVM emits no code
 
 
+class _WholeArguments(datamodel.ArgPacker):
+    """numba would take a tuple of arrays apart at each call, which was a quarter of all a kernel's code."""
+
+    def __init__(self, models: Any, types: Any) -> None:
+        self._types = tuple(models[each].get_value_type() for each in types)
+
+    @property
+    def argument_types(self) -> tuple[Any, ...]:
+        return self._types
+
+    def as_arguments(self, builder: Any, values: Any) -> tuple[Any, ...]:
+        return tuple(values)
+
+    from_arguments = as_arguments
+
+    def assign_names(self, arguments: Any, names: Any) -> None:
+        pass
+
+
+def _packer(models: Any, types: Any) -> Any:
+    """Only kernels take named tuples, so calls of numba's own functions stay as they were compiled."""
+    ours = any(isinstance(each, numba.types.BaseNamedTuple) for each in types)
+    return (_WholeArguments if ours else datamodel.ArgPacker)(models, types)
+
+
 class _OuterCompiler(compiler.Compiler):
     library_type = _OptimisedOnce
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
+        context = self.state.targetctx
+        self.state.targetctx = context.subtarget(get_arg_packer=partial(_packer, context.data_model_manager))
         self.state.library = self.library_type(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
