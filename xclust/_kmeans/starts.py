@@ -9,6 +9,7 @@ from xclust._inputs.generators import generator_from
 from xclust._kmeans.constraints.constraints import check_free_rows
 from xclust._kmeans.constraints.pins import anchors_of
 from xclust._kmeans.lloyd.assigners import Assigner
+from xclust._kmeans.merging.hartigan import moves_pay
 from xclust._kmeans.options import Options
 from xclust._kmeans.seeding import auto
 from xclust._kmeans.seeding.given import given_starts
@@ -81,7 +82,7 @@ def _merged(assigner: Assigner, k: int, replicates: int, streams: RandomStreams)
     rows = assigner.rows
     count = min(seed_count(k, rows.d), rows.counted_rows)
     seeds = plus_plus_starts(assigner, count, replicates, *streams.in_turn.spawn(2))
-    return merged_starts(assigner, rows.rounded_starts(seeds), k, rows.counted_rows)
+    return merged_starts(assigner, rows.rounded_starts(seeds), k, moves=moves_pay(rows, k, rows.counted_rows))
 
 
 def _some_merged(assigner: Assigner, k: int, replicates: int, streams: RandomStreams) -> Array:

@@ -4,8 +4,8 @@ That takes about 2√k distances a row for each iteration, where a flat one take
 "Scalable recognition with a vocabulary tree", 2006.
 
 So that remote rows and small classes get leaves, shares follow cost and starts are drawn by distance. Where
-the first leaves take away much of the cost, their places matter: the tree is grown again from k-means++,
-and its leaves again for as long as other shares promise to save much.
+the first leaves take away much of the cost, their places matter: the tree is grown again, with branches from
+k-means++ and leaves by merging, and its leaves again for as long as other shares promise to save much.
 """
 
 import math
@@ -26,6 +26,7 @@ from xclust._kmeans.lloyd.repair import Repair
 from xclust._kmeans.lloyd.run import Run
 from xclust._kmeans.rows.rows import Rows
 from xclust._kmeans.rows.sample import reweighted
+from xclust._kmeans.seeding.merged import merged_starts
 from xclust._kmeans.seeding.plus_plus import first_sample, plus_plus_starts
 from xclust._kmeans.seeding.random_rows import random_starts
 from xclust._kmeans.seeding.shares import batches, better_claims
@@ -33,6 +34,7 @@ from xclust._shards import Shards
 
 _BRANCHING_FROM = 64  # clusters: with fewer, one misplaced leaf costs much, and branches save little
 _BRANCH_ITERATIONS, _LEAF_ITERATIONS = 10, 8  # more gain less than one flat iteration does
+_MERGED_LEAF_ITERATIONS = 3  # merging has done the work of the others
 _ROWS_PER_CENTER = 256  # in a sample: more hardly move a start
 _DIFFUSE = 0.75  # where quickly seeded leaves leave this much of the cost, greedy ones gain only 2% or so
 _GREEDY_ATTEMPTS = 3
@@ -71,7 +73,7 @@ class _Attempt(NamedTuple):
 
 
 class _Tree:
-    """Branches, on which leaves can be grown. If it is `greedy`, both start from k-means++."""
+    """Branches, on which leaves can be grown. If it is `greedy`, both are seeded with care."""
 
     def __init__(self, assigner: Assigner, k: int, greedy: bool, stream: np.random.Generator) -> None:
         self.rows, self.k, self.greedy, self.stream = assigner.rows, k, greedy, stream
@@ -142,10 +144,11 @@ def _split(
     )
     assigner = BatchAssigner(problems)
     if greedy:
-        starts = batch_starts.plus_plus_starts(assigner, share, stream)
+        seeds = batch_starts.plus_plus_starts(assigner, min(3 * share // 2, problems.stride), stream)
+        starts = merged_starts(assigner, problems.rounded(seeds), share, moves=False)
     else:
-        starts = _drawn_by(weights * costs, problems, share, stream)
-    run = iterate(assigner, problems.rounded(starts), _LEAF_ITERATIONS, 0)
+        starts = problems.rounded(_drawn_by(weights * costs, problems, share, stream))
+    run = iterate(assigner, starts, _MERGED_LEAF_ITERATIONS if greedy else _LEAF_ITERATIONS, 0)
     costs = run.inertias(problems.all) / problems.inertia_unit / problems.scales / problems.scales * units
     # Ranks must make as many attempts, and in the same batches, though their devices may round differently.
     return xp.reshape(problems.unscaled(run.centers), (-1, rows.d)), rows.shards.gather(costs)[0]

@@ -18,6 +18,7 @@ from xclust._kmeans.batch.problems import Problems, open_problems
 from xclust._kmeans.batch.result import KMeansBatch, each_by_name, public_labels
 from xclust._kmeans.batch.starts import plus_plus_starts, random_starts
 from xclust._kmeans.batch.survey import BatchAssigner
+from xclust._kmeans.merging.hartigan import moves_pay
 from xclust._kmeans.options import check_tol
 from xclust._kmeans.rows.path import Work, effort_of
 from xclust._kmeans.seeding.given import given_starts
@@ -162,7 +163,7 @@ def _starts(assigner: BatchAssigner, k: int, init: Any, n_init: int, random_stat
     for stream in np.random.default_rng(entropy).spawn(n_init):
         if init == "merge":
             seeds = plus_plus_starts(assigner, min(seed_count(k, rows.d), rows.stride), stream)
-            yield merged_starts(assigner, rows.rounded(seeds), k, rows.stride)
+            yield merged_starts(assigner, rows.rounded(seeds), k, moves=moves_pay(rows, k, rows.stride))
         elif init == "random":
             yield rows.rounded(random_starts(rows, k, stream))
         else:

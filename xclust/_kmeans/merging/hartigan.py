@@ -27,10 +27,10 @@ def moves_pay(rows: Rows, k: int, counted_rows: int) -> bool:
     return rows.distance.has_means and counted_rows < _SMALL_CLUSTER * k
 
 
-def polished(assigner: Assigner, means: Array, labels: Iterable[Array], counted_rows: int) -> Array:
-    """Centres from the (replicates, k, d) `means` of each block's `labels`, after the moves if they pay."""
+def polished(assigner: Assigner, means: Array, labels: Iterable[Array], *, moves: bool) -> Array:
+    """Centres from the (replicates, k, d) `means` of each block's `labels`, after the `moves` if wanted."""
     rows = assigner.rows
-    if moves_pay(rows, means.shape[1], counted_rows):
+    if moves:
         clusters = Clusters(assigner, means)
         clusters.relabel(labels)
         move_rows(clusters)

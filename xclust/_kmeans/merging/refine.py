@@ -37,9 +37,7 @@ def refine_centers(
         current = lloyd(assigner, _without_least_useful(rows, grown, k, stream), max_iter, tol)
         if moves_pay(rows, k, rows.counted_rows):
             labels = (own.current for own in current.labels)
-            current = lloyd(
-                assigner, polished(assigner, current.centers, labels, rows.counted_rows), max_iter, tol
-            )
+            current = lloyd(assigner, polished(assigner, current.centers, labels, moves=True), max_iter, tol)
         inertia = rows.inertia(current.costs_of())
         if inertia > least * (1 - _WORTHWHILE):
             depth -= 1 + depth // 10

@@ -25,7 +25,7 @@ def seed_count(k: int, d: int) -> int:
     return count
 
 
-def merged_starts(assigner: Assigner, seeds: Array, k: int, counted_rows: int) -> Array:
+def merged_starts(assigner: Assigner, seeds: Array, k: int, *, moves: bool) -> Array:
     """`k` centres for each replicate from its (replicates, m, d) `seeds`, which are overwritten."""
     many = Clusters(assigner, seeds)
     for _ in range(GATHERINGS):
@@ -33,4 +33,4 @@ def merged_starts(assigner: Assigner, seeds: Array, k: int, counted_rows: int) -
     merged = merge_clusters(many.means, many.weights(), k)
     labels = renumbered(many.labels, merged.numbers)
     del many
-    return polished(assigner, merged.means, labels, counted_rows)
+    return polished(assigner, merged.means, labels, moves=moves)
