@@ -54,13 +54,22 @@ def million_row() -> Row:
 
 
 def _cliff_row(title: str, x: np.ndarray, k: int, max_iter: int = 10, size_max: int | None = None) -> Row:
-    """Equal sizes, unless `size_max` is given. The target is ten times the peer, plus half a second."""
-    free = partial(xclust.kmeans, x.astype(np.float32), k, n_init=1, max_iter=max_iter, tol=0, random_state=0)
-    bounded = partial(free, size_min=None if size_max else len(x) // k, size_max=size_max or len(x) // k)
-    row, answers = race(f"{title}, k = {k}", bounded, {"xclust without bounds": free}, rounds=1, rest=0.1)
+    """Equal sizes, unless `size_max` is given.
+
+    The target is ten times the same start and iterations on normal rows without bounds, plus half a second.
+    """
+    x, plain = x.astype(np.float32), np.random.default_rng(1).standard_normal(x.shape, np.float32)
+    fit = partial(xclust.kmeans, n_clusters=k, init="k-means++", n_init=1, tol=0, random_state=0)
+    bounds = {"size_min": None if size_max else len(x) // k, "size_max": size_max or len(x) // k}
+    bounded = partial(fit, x, max_iter=max_iter, **bounds)
+    free = partial(fit, max_iter=bounded().n_iter)
+    peers = {"normal rows without bounds": partial(free, plain), "its rows without bounds": partial(free, x)}
+    row, answers = race(f"{title}, k = {k}", bounded, dict(peers), rounds=1, rest=0.1)
     row.checks["sizes"] = [int(extreme(answers["xclust"].sizes)) for extreme in (min, max)]
-    row.checks["iterations, and without bounds"] = [each.n_iter for each in answers.values()]
-    row.checks["time over the target"] = row.seconds / (10 * (row.peers["xclust without bounds"] or 0) + 0.5)
+    row.checks["iterations, and the peers'"] = [each.n_iter for each in answers.values()]
+    target, own = (10 * (row.peers[name] or 0) + 0.5 for name in peers)
+    row.checks["time over the target"] = row.seconds / target
+    row.checks["were the target set by its rows"] = row.seconds / own
     return row
 
 
