@@ -7,10 +7,11 @@ import pytest
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 import xclust
 from xclust._inputs.sparse import SparseRows, canonical
-from xclust._kmeans.constraints.sizes import assigner, newton, search, shares
+from xclust._kmeans.constraints.sizes import assigner, clearing, newton, search, shares
 from xclust._kmeans.constraints.sizes.copies import fingerprints
 from xclust._kmeans.constraints.sizes.market import Limits, Market, Offers
 from xclust._kmeans.constraints.sizes.probes import probe
@@ -45,13 +46,13 @@ def assert_best(x, centers, labels, least, most):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    """Few offers for each row, probes, passes that only improve, and sparse slopes from a sample."""
+    """Few offers for each row, probes, passes that only improve, sampled stages, and sparse slopes."""
     monkeypatch.setattr(search, "_WHOLE_TABLE", 0)
     monkeypatch.setattr(search, "_CHEAP_OFFERS", 0)
     monkeypatch.setattr(search, "_MANY_CLUSTERS", 0)
     monkeypatch.setattr(assigner, "ALWAYS_BEST", 0)
     monkeypatch.setattr(shares, "_DENSE_CLUSTERS", 0)
-    monkeypatch.setattr(shares, "_ENOUGH", 20)
+    monkeypatch.setattr(clearing, "_ENOUGH", 4)
 
 
 @pytest.mark.parametrize("large", [False, True])
@@ -65,10 +66,11 @@ def test_labels_are_the_best_for_their_centres(kind, large, request):
         assert_best(x, fit.centers, fit.labels, least, most)
 
 
-def test_one_column_is_cut_in_order():
+@pytest.mark.parametrize("k", [8, 100])
+def test_one_column_is_cut_in_order(k):
     x = rows_of("one column", 20_000)
-    fit = xclust.kmeans(x, 100, size_max=200, n_init=1, max_iter=1, random_state=0)
-    best = ((np.sort(x[:, 0]) - np.repeat(np.sort(fit.centers[:, 0]), 200)) ** 2).sum()
+    fit = xclust.kmeans(x, k, size_max=len(x) // k, n_init=1, max_iter=1, random_state=0)
+    best = ((np.sort(x[:, 0]) - np.repeat(np.sort(fit.centers[:, 0]), len(x) // k)) ** 2).sum()
     assert fit.inertia == pytest.approx(best, rel=1e-5)
 
 
@@ -112,6 +114,39 @@ def test_probes_reach_every_cluster_that_is_too_cheap():
     assert set(market.offers.clusters[market.offers.taken == 0]) == set(range(10))
     assert market.offers.taken.sum() == n
     assert market.gap() > 0
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_a_pass_gains_although_prices_have_sunk(monkeypatch):
+    x, k, improve, gains = rows_of("heavy tails", 600), 30, search.improve, []
+    monkeypatch.setattr(search, "_RANDOM_PER_STRAY", 0)
+    monkeypatch.setattr(search, "_MANY_CLUSTERS", k + 1)
+
+    def also_from_sunk_prices(scanner, listed, start, limits, aim):
+        found = improve(scanner, listed, start, limits, aim)
+        if aim.proof and start.leads.any():
+            costs = cdist(x[listed], scanner.centers, "sqeuclidean")
+            sunk = start._replace(prices=start.prices - 1e3 * (np.arange(k) < 3))
+            rough = improve(scanner, listed, sunk, limits, aim._replace(proof=False))
+            before, best, got = (np.choose(each.labels, costs.T).sum() for each in (start, found, rough))
+            gains.append((before - got) / (before - best))
+        return found
+
+    monkeypatch.setattr(assigner, "improve", also_from_sunk_prices)
+    xclust.kmeans(x, k, size_max=20, init=x[:k], max_iter=3)
+    assert gains[-1] > 0.5
+
+
+def test_a_sample_of_the_shared_rows_gives_their_prices():
+    n, k, temperature, rng = 40_000, 4, 0.3, np.random.default_rng(0)
+    costs, sizes = rng.normal(size=(n, k)) + np.arange(k) / 2, np.full(k, n // k)
+    rows, clusters = np.int32(np.divmod(np.arange(n * k), k))
+    offers = Offers(rows, clusters, costs.ravel(), np.int32(rows % k == clusters))
+    market = Market(np.ones(n, np.intp), offers, np.zeros(k), Limits(sizes, sizes))
+    part = clearing._narrowed(market, np.arange(n * k), 500)[0]
+    assert len(part.copies) < n / 10
+    prices = shares.Shares(part, temperature).balance(0.5, patience=3)
+    np.testing.assert_allclose(softmax(-(costs + prices) / temperature, axis=1).sum(axis=0), sizes, rtol=0.08)
 
 
 def test_only_equal_rows_share_a_fingerprint():

@@ -10,11 +10,15 @@ from xclust._data.segments import Active
 from xclust._kernels.state import Assignment, Frame
 from xclust._kmeans.constraints.sizes.market import Limits, one_in
 from xclust._kmeans.constraints.sizes.scan import Scanner
-from xclust._kmeans.constraints.sizes.search import Standing, improve
+from xclust._kmeans.constraints.sizes.search import Aim, Standing, improve
 from xclust._kmeans.lloyd.assigners import Assigner, Listener
 
 ALWAYS_BEST = 8192  # rows: with no more, every pass finds the best assignment
-_SAMPLE_STRIDE, _SAMPLE_OFFERS = 16, 8
+_BEST = Aim(offers=3, proof=True)
+_ROUGH = Aim(offers=3, proof=False)  # while prices come from a sample
+_BETTER = Aim(offers=2, proof=False)
+_PRICES = Aim(offers=8, proof=True, precision=1e-3)  # of a sample, whose chance would spoil any finer
+_SAMPLE_STRIDE = 16
 _SAY_PER_MOVE = 12  # rows that have a say in a pass, for each that moved in the last
 _MOST_TURNS = 32  # passes, in which every row has a say once
 _LEAST_TURN = 4096  # rows: fewer would save little of a pass, and leave a fit less far along
@@ -88,7 +92,8 @@ class Bounded(Assigner):
     def _next(self, scanner: Scanner, past: _History | None, prove: bool) -> _History:
         free, limits, n = self.free, self.limits, len(self.free)
         if past is None:
-            return _History(improve(scanner, free, _start(scanner, free, limits), limits, prove), n, 1)
+            aim = _BEST if prove else _ROUGH
+            return _History(improve(scanner, free, _start(scanner, free, limits), limits, aim), n, 1)
         start, found = past.standing, None
         if past.moved == n and self.provisional:  # the first move of the centres outdates the prices
             # In order of their clusters, so that the sample has its share of each.
@@ -97,19 +102,27 @@ class Bounded(Assigner):
         if not prove:
             found = self._near_boundaries(scanner, start, past)
         if found is None or np.array_equal(found.labels, start.labels):  # or the fit would seem to have ended
-            found = improve(scanner, free, found or start, limits, prove=True)
+            found = improve(scanner, free, found or start, limits, _BEST)
         return _History(found, int(np.count_nonzero(found.labels != start.labels)), past.passes + 1)
 
     def _near_boundaries(self, scanner: Scanner, start: Standing, past: _History) -> Standing:
         labels, leads, n = start.labels.copy(), start.leads.copy(), len(self.free)
         turns = min(_MOST_TURNS, max(2, n // _LEAST_TURN))
         wanted = min(n - 1, max(_SAY_PER_MOVE * past.moved, n // turns))
-        say = leads <= np.partition(leads, wanted)[wanted]
+        nearness = _relative(leads, labels)
+        say = nearness <= np.partition(nearness, wanted)[wanted]
         say[past.passes % turns :: turns] = True
         limits = self.limits.less(np.bincount(labels[~say], minlength=len(start.prices)))
         part = start._replace(labels=labels[say], leads=leads[say])
-        labels[say], prices, leads[say], drift = improve(scanner, self.free[say], part, limits, prove=False)
+        aim = _ROUGH if past.passes == 1 else _BETTER
+        labels[say], prices, leads[say], drift = improve(scanner, self.free[say], part, limits, aim)
         return Standing(labels, prices, leads, drift)
+
+
+def _relative(leads: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """To their cluster's mean: a wide cluster has long leads, but its boundaries also move far."""
+    sums = np.bincount(labels, np.where(leads < np.inf, leads, 0))
+    return leads * (np.bincount(labels) / np.where(sums > 0, sums, np.inf)).take(labels)
 
 
 def _start(scanner: Scanner, listed: np.ndarray, limits: Limits) -> Standing:
@@ -123,4 +136,4 @@ def _sample_prices(scanner: Scanner, listed: np.ndarray, limits: Limits) -> np.n
     if len(sample) < max(3 * k, 256):
         return np.zeros(k)
     limits = limits.scaled(len(sample), len(listed))
-    return improve(scanner, sample, _start(scanner, sample, limits), limits, True, _SAMPLE_OFFERS).prices
+    return improve(scanner, sample, _start(scanner, sample, limits), limits, _PRICES).prices

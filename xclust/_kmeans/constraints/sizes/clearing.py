@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._kmeans.constraints.sizes.market import Limits, Market
+from xclust._kmeans.constraints.sizes.market import Limits, Market, Offers, one_in
 from xclust._kmeans.constraints.sizes.rounding import whole_rows
 from xclust._kmeans.constraints.sizes.shares import Shares
 
@@ -16,6 +16,7 @@ _COOLING = 4
 _MARGIN = 14  # temperatures: an offer with more slack is left out
 _LOOSE = 1e-3  # of the shared rows: the next temperature undoes a closer fit
 _FEW = 32  # spare offers for each cluster: on more, a maximum flow costs more than cooling further
+_ENOUGH = 300  # shared rows in a cluster, for prices that are right to well within a temperature
 _COLDEST = 2.0**-44  # of the greatest price, whose rounding would otherwise count as slack
 
 
@@ -29,7 +30,7 @@ def clear(market: Market, tolerance: float, drift: float = np.inf) -> None:
 
     A stage fails if it left out offers that are needed. That ends, as each failure widens the later stages.
     """
-    temperature, k = _first_temperature(market, drift), len(market.prices)
+    temperature, n, k = _first_temperature(market, drift), len(market.copies), len(market.prices)
     past: list[_Stage] = []
     failures = in_a_row = 0
     while True:
@@ -37,28 +38,31 @@ def clear(market: Market, tolerance: float, drift: float = np.inf) -> None:
             market.prices = _forecast(past, temperature, market.limits)
         # One stage gives no trend, so prices have further to go after it.
         margin = _MARGIN * temperature * 2**in_a_row * (1 + failures / 8) * (2 if len(past) == 1 else 1)
-        part, sure, shared = _narrowed(market, margin)
+        spare = len(near := _near(market, margin)) - n
+        coldest = temperature < _COLDEST * np.abs(market.prices).max()
+        last = coldest or temperature * (min(spare, k) if spare < _FEW * k else 8 * spare) < tolerance
+        part, best, shared = _narrowed(market, near, n if last else _ENOUGH * (1 + failures) ** 2)
+        del near
         # Within half a row in all, there is sure to be a choice of whole rows.
         leeway = 0.5 if failures else max(0.5, _LOOSE * len(part.copies))
         prices = Shares(part, temperature).balance(leeway, patience=3 + failures)
         if prices is None:
-            del part, sure, shared
+            del part, best, shared
             failures, in_a_row, temperature = failures + 1, in_a_row + 1, 2 * temperature
             if past and temperature >= past[-1].temperature:
                 market.prices, past = past[-1].prices, []
             continue
         market.prices = part.prices = prices
-        coldest, spare = temperature < _COLDEST * np.abs(prices).max(), len(shared) - len(part.copies)
-        if coldest or temperature * (min(spare, k) if spare < _FEW * k else 8 * spare) < tolerance:
+        if last:
             if (taken := whole_rows(part, temperature)) is None:
                 failures += 1
             else:
                 offers = market.offers
                 offers.taken[:] = 0
-                offers.taken[sure], offers.taken[shared] = market.copies.take(offers.rows.take(sure)), taken
+                offers.taken[best], offers.taken[shared] = market.copies, taken
                 if coldest or market.gap() <= tolerance:
                     return
-        del part, sure, shared  # before the next stage makes its own
+        del part, best, shared  # before the next stage makes its own
         past, in_a_row = [*past[-1:], _Stage(temperature, prices)], 0
         temperature /= _COOLING
 
@@ -82,22 +86,34 @@ def _forecast(past: list[_Stage], temperature: float, limits: Limits) -> np.ndar
     return np.where((np.sign(ahead) == np.sign(prices)) | (limits.least == limits.most), ahead, 0)
 
 
-def _narrowed(market: Market, margin: float) -> tuple[Market, np.ndarray, np.ndarray]:
-    """The market of the rows that have several offers within `margin` of their best.
-
-    Also the places of the other rows' only such offers, and of the new market's.
-    """
-    offers, slack, (n, k) = market.offers, market.slack()[0], (len(market.copies), len(market.prices))
+def _near(market: Market, margin: float) -> np.ndarray:
+    """The places of the offers within `margin` of their row's best."""
+    slack = market.slack()[0]
     if market.copies.max() > 1:  # a small share of many copies is still whole rows
-        slack = slack / (1 + np.log(market.copies) / _COOLING).take(offers.rows)
-    near = np.flatnonzero(slack <= margin)
-    del slack
-    rows = offers.rows.take(near)
-    torn = np.bincount(rows, minlength=n) > 1
-    chosen = torn.take(rows)
-    sure, shared = near[~chosen], near[chosen]
-    held = np.bincount(offers.clusters.take(sure), market.copies[~torn], k).astype(np.int64)
-    own = offers.only(shared)
-    own = own._replace(rows=(np.cumsum(torn, dtype=np.int32) - 1).take(own.rows))
-    limits = Limits(market.limits.least - held, market.limits.most - held)
-    return Market(market.copies[torn], own, market.prices, limits), sure, shared
+        slack = slack / (1 + np.log(market.copies) / _COOLING).take(market.offers.rows)
+    return np.flatnonzero(slack <= margin)
+
+
+def _narrowed(market: Market, near: np.ndarray, enough: int) -> tuple[Market, np.ndarray, np.ndarray]:
+    """The market of the rows with several `near` offers. Also the places of all rows' best, and of its own.
+
+    Where a cluster has `enough` such rows twice over, a sample stands for them. Every row still counts at its
+    best offer, so only the departures from that are estimated.
+    """
+    offers, (n, k) = market.offers, (len(market.copies), len(market.prices))
+    best, rows = np.flatnonzero(market.slack()[0] == 0), offers.rows.take(near)
+    if len(best) > n:
+        best = best[np.diff(offers.rows.take(best), prepend=-1) > 0]
+    homes, torn = offers.clusters.take(best), np.flatnonzero(np.bincount(rows, minlength=n) > 1)
+    copies, own = market.copies.take(torn), homes.take(torn)
+    if (strides := np.bincount(own, minlength=k) // enough).max() > 1:
+        strides = np.maximum(strides.take(own) // copies, 1)
+        sample = np.flatnonzero(one_in(strides, len(torn)))
+        torn, own, copies = torn.take(sample), own.take(sample), (copies * strides).take(sample)
+    held = (np.bincount(homes, market.copies, k) - np.bincount(own, copies, k)).astype(np.int64)
+    numbers = np.full(n, -1, np.int32)
+    numbers[torn] = np.arange(len(torn))
+    kept = np.flatnonzero((rows := numbers.take(rows)) >= 0)
+    shared, limits = near.take(kept), Limits(market.limits.least - held, market.limits.most - held)
+    part = Offers(rows.take(kept), *(column.take(shared) for column in offers[1:]))
+    return Market(copies, part, market.prices, limits), best, shared

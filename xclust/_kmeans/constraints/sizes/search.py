@@ -13,15 +13,22 @@ from xclust._kmeans.constraints.sizes.market import Limits, Market, Offers
 from xclust._kmeans.constraints.sizes.probes import probe
 from xclust._kmeans.constraints.sizes.scan import Scanner
 
-_PRECISION = 1e-6  # of the total cost
 _GREAT_FALL = 2**16  # in the total cost, after which the prices are too coarse for what is left
 _CHEAP_OFFERS = 1 << 21  # times (128 + d), in a scan: that costs less than clearing a market again
 _WHOLE_TABLE = 1 << 25  # n k (64 + d): with no more, every row is offered every cluster
 _RANDOM_PER_PAIR = 64  # of clusters, at most
 _RANDOM_PER_STRAY = 4  # a row that starts in none of its cheapest few clusters
 _ROW_COST = 800  # of reading a row and ranking its offers, in products of a row and a centre
-
+_FAR_OUT = 1 / 4  # of the total cost: with a greater gap, prices are no guide to offers
 _MANY_CLUSTERS = 256  # with fewer, scans soon reach them all
+
+
+class Aim(NamedTuple):
+    """What a search is for."""
+
+    offers: int  # the least number of its cheapest clusters that a row chooses among, besides its own
+    proof: bool  # that no other choice would do better
+    precision: float = 1e-6  # of the total cost
 
 
 class Standing(NamedTuple):
@@ -33,28 +40,21 @@ class Standing(NamedTuple):
     drift: float = np.inf  # how far the prices moved apart to get here
 
 
-def improve(
-    scanner: Scanner, listed: np.ndarray, start: Standing, limits: Limits, prove: bool, count: int = 3
-) -> Standing:
-    """The best choice among each row's place and `count` or more cheapest clusters; with `prove`, among all.
-
-    The labels of `start` must be within the `limits`.
-    """
+def improve(scanner: Scanner, listed: np.ndarray, start: Standing, limits: Limits, aim: Aim) -> Standing:
+    """Labels that cost no more than those of `start`, which must be within the `limits`."""
     if not len(listed):
         return start
-    search = _Search(scanner, listed, start, limits, count)
+    search = _Search(scanner, listed, start, limits, aim)
     if not (before := search.market.cost()):
         return start
-    search.run(prove)
+    search.run()
     found, costs = search.standing()
     del search  # its offers are most of the memory
     if not (again := _too_coarse(costs, before)).any():
         return found
     others = limits.less(np.bincount(found.labels[~again], minlength=len(found.prices)))
     rest = Standing(found.labels[again], found.prices, found.leads[again])
-    found.labels[again], prices, found.leads[again], _ = improve(
-        scanner, listed[again], rest, others, prove, count
-    )
+    found.labels[again], prices, found.leads[again], _ = improve(scanner, listed[again], rest, others, aim)
     return found._replace(prices=prices) if again.all() else found
 
 
@@ -97,9 +97,9 @@ class _Search:
     """Among the clusters that have room, for one of each set of equal rows."""
 
     def __init__(
-        self, scanner: Scanner, listed: np.ndarray, start: Standing, limits: Limits, count: int
+        self, scanner: Scanner, listed: np.ndarray, start: Standing, limits: Limits, aim: Aim
     ) -> None:
-        self.count = count
+        self.aim = aim
         self.scanner, self.start, self.open = scanner, start, np.flatnonzero(limits.most > 0).astype(np.int32)
         self.listed, self.kinds, copies = _distinct(scanner.originals[listed])
         limits = Limits(limits.least[self.open], limits.most[self.open])
@@ -109,6 +109,9 @@ class _Search:
             self.market.offers, self.market.prices = Offers.none(), np.zeros(len(self.open))
             self._first_offers()
         self.before = self.market.cost()
+        handed_on = start.leads.any() and start.prices.any()  # by an earlier search, with labels to match
+        if handed_on and not self.complete and self.market.gap() > _FAR_OUT * self.before:
+            self._offer_nearest()
 
     def _first_offers(self) -> None:
         """Offer each row its cheapest few clusters, and let it take those that it starts in."""
@@ -151,15 +154,26 @@ class _Search:
                 self.floors[stretch] = totals[:, -1] + least
         return table, costs
 
-    def _count_for(self, rows: int) -> int:
-        return max(self.count, _CHEAP_OFFERS // (rows * (128 + self.scanner.rows.d)))
+    def _offer_nearest(self) -> None:
+        """Nothing stops the price of a cluster from sinking while only its own rows have offers of it.
 
-    def run(self, prove: bool) -> None:
+        In the next pass all rows want that one, so others sink. Offers that ignore prices end the circle.
+        """
+        k, found = len(self.open), []
+        for stretch, places, costs in self.scanner.cheapest(self.listed, self.open, np.zeros(k), min(3, k)):
+            rows = np.repeat(np.arange(stretch.start, stretch.stop, dtype=np.int32), places.shape[1])
+            found.append(Offers(rows, places.ravel().astype(np.int32), costs.ravel(), np.zeros_like(rows)))
+        self.market.add(found)
+
+    def _count_for(self, rows: int) -> int:
+        return max(self.aim.offers, _CHEAP_OFFERS // (rows * (128 + self.scanner.rows.d)))
+
+    def run(self) -> None:
         """That ends, since it goes on only after new offers or a fall in the cost."""
         market, excess, drift = self.market, 0.0, self.start.drift
         while (gap := market.gap()) > excess + 2 * (tolerance := self._tolerance()):
-            if not prove:  # most of the gain will do, as the centres are about to move
-                clear(market, tolerance := max(tolerance, min(gap / 64, market.cost() / 1024)), drift)
+            if not self.aim.proof:  # most of the gain will do, as the centres are about to move
+                clear(market, tolerance := max(tolerance, min(gap / 8, market.cost() / 256)), drift)
                 if self._probe():
                     clear(market, tolerance)
                 return
@@ -180,7 +194,7 @@ class _Search:
         return probe(self.market, lambda rows, to: self.scanner.costs(self.listed[rows], self.open[to]))
 
     def _tolerance(self) -> float:
-        return _PRECISION * max(self.market.cost(), self.before / _GREAT_FALL)
+        return self.aim.precision * max(self.market.cost(), self.before / _GREAT_FALL)
 
     def _follow(self, changes: np.ndarray, tolerance: float) -> None:
         """Make the floors true again, and no lower than the rows' best offers, after these changes of price.

@@ -8,12 +8,12 @@ term. Slack and prices are in units of the temperature here.
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from xclust._kmeans.constraints.sizes.market import Limits, Market, one_in
+from xclust._kmeans.constraints.sizes.market import Limits, Market
 from xclust._kmeans.constraints.sizes.newton import Slopes, newton_step
 
 _DENSE_CLUSTERS = 256  # with more, the slopes are sparse
-_ENOUGH = 600  # offers in a cluster, for its slopes
-_FARTHEST = 150.0  # that a price may move, so that the square of its exponential is finite
+_FARTHEST = 100.0  # that a price may move: one that wants more lacks offers, or a warmer stage
+_REACH = 8.0  # of the first step
 
 
 class Shares:
@@ -24,31 +24,24 @@ class Shares:
         n, k, clusters = len(market.copies), len(market.prices), market.offers.clusters
         widths = np.bincount(market.offers.rows, minlength=n)
         starts, odds = np.append(0, np.cumsum(widths)).astype(np.int32), market.slack()[0] / -temperature
-        self.odds = self.sampled = csr_array((np.exp(odds, out=odds), clusters, starts), shape=(n, k))
-        self.sample, self.weights = np.arange(n), self.copies
-        # Slopes need not be exact, so a sample serves where all of a row's clusters have many offers.
-        if len(clusters) > 2 * _ENOUGH * k:
-            crowds = np.minimum.reduceat(np.bincount(clusters, minlength=k).take(clusters), starts[:-1])
-            strides = np.maximum(crowds / (_ENOUGH * self.copies), 1)
-            self.sample = np.flatnonzero(one_in(strides, n))
-            self.weights, self.sampled = (self.copies * strides)[self.sample], self.odds[self.sample]
-            widths = widths[self.sample]
+        self.odds = csr_array((np.exp(odds, out=odds), clusters, starts), shape=(n, k))
+        self.by_cluster = self.odds.T
         # A term of a sparse product costs as much as a hundred of a dense one, and starting it far more.
-        if k <= _DENSE_CLUSTERS and len(widths) * k * k < 100 * int(widths @ widths) + 4e6:
-            self.sampled = self.sampled.toarray()
-        else:
-            self.by_cluster = self.sampled.T.tocsr()
+        dense = k <= _DENSE_CLUSTERS and n * k * k < 100 * int(widths @ widths) + 4e6
+        self.table = self.odds.toarray() if dense else None
+        if not dense:
+            self.by_cluster = self.by_cluster.tocsr()
 
     def balance(self, leeway: float, patience: int) -> np.ndarray | None:
         """Prices at which the sizes miss by under `leeway` rows in all; None after `patience` idle steps."""
         prices, limits, k = self.market.prices / self.temperature, self.market.limits, self.odds.shape[1]
-        moves, sums, transposed, n = np.zeros(k), self.odds @ np.ones(k), self.odds.T, self.copies.sum()
-        reach, least_missed, idle = 8.0, np.inf, 0
+        moves, sums, n = np.zeros(k), self.odds @ np.ones(k), self.copies.sum()
+        reach, least_missed, idle, running = _REACH, np.inf, 0, False
         while True:
             prices, appeal = _centered(prices, limits, n), np.exp(-moves)
-            sizes = appeal * (transposed @ (self.copies / sums))
+            sizes = appeal * (self.by_cluster @ (self.copies / sums))
             misses = np.abs(sizes - np.clip(sizes, *limits.at(prices)))
-            if (missed := misses.sum()) < leeway:
+            if (missed := misses.sum()) < (0.5 if running else leeway):
                 return prices * self.temperature
             if missed < 0.8 * least_missed:
                 least_missed, idle = missed, 0
@@ -56,6 +49,10 @@ class Shares:
                 return None
             # With this damping, no price moves by much more than `reach`.
             step = newton_step(self._slopes(appeal, sums, (misses + 0.01 / k) / reach), sizes, prices, limits)
+            # A price that only the damping holds back may have far to go for its few rows. Warm is cheaper.
+            running = reach > _REACH and np.abs(step).max() > 0.8 * reach
+            if running and np.abs(moves + step).max() > _FARTHEST:
+                return None
             for halvings in range(6):
                 if np.abs(moves + step).max() < _FARTHEST:
                     new_sums = self.odds @ np.exp(-moves - step)
@@ -67,9 +64,9 @@ class Shares:
 
     def _slopes(self, appeal: np.ndarray, sums: np.ndarray, damping: np.ndarray) -> Slopes:
         """How fast each cluster loses rows as each price rises."""
-        scales, odds = np.sqrt(self.weights) / sums.take(self.sample), self.sampled
-        if not isinstance(odds, csr_array):
-            scaled = odds * scales[:, None]
+        scales, odds = np.sqrt(self.copies) / sums, self.odds
+        if self.table is not None:
+            scaled = self.table * scales[:, None]
             traded = scaled.T @ scaled
         else:
             values = odds.data * np.repeat(scales * scales, np.diff(odds.indptr))
