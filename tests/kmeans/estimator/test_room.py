@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+import xclust
+from xclust._backends import to_host
 from xclust._kmeans.estimator import room
+from xclust._kmeans.estimator.floors import updated_floors
 
 pytestmark = pytest.mark.usefixtures("computes_itself")
 
@@ -18,6 +21,12 @@ def by_definition(means, weights, k):
         means[pair[0]] = np.average(means[pair], 0, weights[pair])
         weights[pair], homes[homes == pair[1]] = (weights[pair].sum(), 0), pair[0]
     return homes
+
+
+def cheapest(means, weights):
+    costs = cdist(means, means, "sqeuclidean") / np.add.outer(1 / weights, 1 / weights)
+    np.fill_diagonal(costs, np.inf)
+    return costs.min(axis=1)
 
 
 def problem(kind, m):
@@ -34,13 +43,17 @@ def problem(kind, m):
 
 
 @pytest.mark.parametrize(("m", "merges"), [(60, 40), (800, 8)])
-@pytest.mark.parametrize("kind", ["tidy", "remote", "far", "light"])
+@pytest.mark.parametrize("kind", ["tidy", "long", "remote", "far", "light"])
 def test_groups_are_those_of_merging_the_cheapest_pair_in_turn(backend, monkeypatch, kind, m, merges):
     means, weights = problem(kind, m)
     live = weights > 0
     if kind == "tidy":
         monkeypatch.delattr(room, "merge_clusters")  # the table must settle it
-    groups = room.ward_groups(backend.asarray(means), weights, live.sum() - merges)
+    if kind == "long":
+        monkeypatch.setattr(room, "_LARGEST_TABLE", 50)
+    groups = room.ward_groups(
+        backend.asarray(means), weights, live.sum() - merges, np.full(m - merges, np.nan)
+    )
     expected = by_definition(means, weights, live.sum() - merges)
     np.testing.assert_array_equal(groups[live], np.unique(expected[live], return_inverse=True)[1])
 
@@ -49,14 +62,35 @@ def test_a_light_cluster_that_is_cheap_for_all_does_not_hide_the_next_merge(back
     line = np.r_[0.0, np.arange(800.0) + 1]
     line[-1] -= 0.5
     weights = np.r_[1e-8, np.ones(800)]
-    groups = room.ward_groups(backend.asarray(line[:, None]), weights, 799)
+    groups = room.ward_groups(backend.asarray(line[:, None]), weights, 799, np.full(799, np.nan))
     assert groups.tolist() == [0, *range(799), 798]
 
 
 def test_floors_are_close_under_the_cheapest_merges(backend):
     rng = np.random.default_rng(0)
     means, weights = rng.normal(size=(800, 20)), rng.uniform(0.1, 1, 800)
-    costs = cdist(means, means, "sqeuclidean") / np.add.outer(1 / weights, 1 / weights)
-    np.fill_diagonal(costs, np.inf)
-    ratios = room._floors(backend.asarray(means), weights) / costs.min(axis=1)
+    among_old, among_all = updated_floors(backend.asarray(means), weights, np.full(700, np.nan), 0)
+    ratios = np.r_[among_old / cheapest(means[:700], weights[:700]), among_all / cheapest(means, weights)]
     assert 0.9 < ratios.min() <= ratios.max() <= 1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_kept_floors_stay_floors_and_spare_most_pairs(backend, monkeypatch, metric):
+    rng, unknown = np.random.default_rng(0), []
+
+    def checked(means, weights, known, renewed):
+        found = updated_floors(means, weights, known, renewed)
+        assert (found[1] <= cheapest(to_host(means), weights)).all()
+        unknown.append(np.isnan(known).mean())
+        return found
+
+    monkeypatch.setattr(room, "updated_floors", checked)
+    model = xclust.KMeans(1000, metric=metric)
+    model.cluster_centers_ = backend.asarray(rng.normal(size=(1000, 6)))
+    model.counts_ = backend.asarray(rng.uniform(1, 3, 1000))
+    for batch in range(6):
+        model.partial_fit(backend.asarray(rng.normal(size=(14, 6)) * 2))
+        if batch % 2:
+            model.counts_ = model.counts_ * backend.asarray(rng.uniform(0.3, 1.2, 1000))
+    assert len(unknown) == 6
+    assert max(unknown[1:]) < 0.05

@@ -146,3 +146,13 @@ def test_one_pass_over_a_sorted_file_is_as_good_as_a_fit(data_file, name, k):
     x = np.loadtxt(data_file(f"sipu/{name}.data.gz"))
     full = cluster.KMeans(k, n_init=1, random_state=0).fit(x).inertia_
     assert -fed(xclust.KMeans(k, random_state=0), x, 500).score(x) < 1.01 * full
+
+
+def test_a_batch_of_more_classes_than_pieces_displaces_no_cluster(backend):
+    rng = np.random.default_rng(0)
+    model, centers = xclust.KMeans(200), rng.normal(size=(200, 16))
+    centers[1::2] = centers[::2] + 0.1  # pairs that are cheap to merge
+    model.cluster_centers_, model.counts_ = backend.asarray(centers), backend.asarray(np.full(200, 100.0))
+    model.partial_fit(backend.asarray(np.tile(centers, (2, 1))))
+    np.testing.assert_array_equal(backend.to_numpy(model.counts_), 102)
+    np.testing.assert_allclose(backend.to_numpy(model.cluster_centers_), centers, atol=1e-12)

@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xclust._backends import Array, move_like, namespace, pick, sum_by_label, to_float64, to_host
+from xclust._backends import (
+    Array,
+    move_like,
+    namespace,
+    pick,
+    squared_lengths,
+    sum_by_label,
+    to_float64,
+    to_host,
+)
 from xclust._data.delivery import center_dtype, deliver
 from xclust._kernels.state import Rule
 from xclust._kmeans.estimator.pieces import cut
@@ -25,6 +34,7 @@ from xclust._kmeans.rows.rows import Rows
 
 _PASSES = 4  # over a batch, its seeding included
 _FEWEST_PIECES = 16  # of a batch: more take longer, and with fewer a new cluster is easily missed
+_COARSE = 4  # with more clusters than this to a piece, it pays to look for pieces that are of no use
 _WIDE = 1 << 12  # columns: beyond this, as with hashed words, most are often zero in every mean
 
 
@@ -82,8 +92,12 @@ def absorb(
         own = np.ones(rows.n) if weights is None else to_host(weights).astype(np.float64)
         old = _Clusters(move_like(tally.means, placed), to_host(tally.weights)[:, 0])
         waiting = _waiting(placed, old.weights)
-        old, labels = _regrouped(assigner, old, placed, waiting, own)
-        new = old.joined_by(rows, labels, own)
+        floors = np.full(len(waiting), np.nan) if tally.floors is None else tally.floors.copy()
+        regrouped, labels = _regrouped(assigner, old, placed, waiting, own, floors)
+        new = regrouped.joined_by(rows, labels, own)
+        if not np.isnan(floors).all():
+            shifted = to_host(rows.xp.any(new.means != old.means, axis=1))
+            floors[shifted | (new.weights != old.weights) | (old.weights == 0)] = np.nan
 
         # A free place copies the first centre, so it loses every tie and is known again as free.
         sources = np.where((new.weights > 0) | waiting, np.arange(len(waiting)), 0)
@@ -91,7 +105,8 @@ def absorb(
         run = assigner.nearest(moved)
         inertia = rows.inertia(run.costs_of()) if own.any() else 0.0
         like, centers = to_float64(x[:0, :]), deliver(moved, x, center_dtype(x))
-        tally = Tally(deliver(new.means, like), deliver(new.weights[:, None], like), wide_copy(centers))
+        means, totals = deliver(new.means, like), deliver(new.weights[:, None], like)
+        tally = Tally(means, totals, wide_copy(centers), floors)
         return Absorbed(
             centers, deliver(new.weights, x, "float64"), tally, deliver(run.labels_of(), x), inertia
         )
@@ -102,13 +117,20 @@ def _waiting(centers: Array, weights: np.ndarray) -> np.ndarray:
     waiting = weights == 0
     if waiting.any():
         order, host = np.argsort(waiting, kind="stable"), to_host(centers)
+        peaks = host.max(axis=1)
+        order = order[np.isin(peaks[order], peaks[waiting])]  # the others are no copies
         firsts = {host[place].tobytes(): place for place in order[::-1]}
         waiting &= np.isin(np.arange(len(weights)), [*firsts.values()])
     return waiting
 
 
 def _regrouped(
-    assigner: Assigner, old: _Clusters, centers: Array, waiting: np.ndarray, weights: np.ndarray
+    assigner: Assigner,
+    old: _Clusters,
+    centers: Array,
+    waiting: np.ndarray,
+    weights: np.ndarray,
+    floors: np.ndarray,  # out
 ) -> tuple[_Clusters, Array]:
     """The `old` clusters once they have made room for the batch's, and the one that each row joins."""
     rows, k, expected = assigner.rows, len(waiting), old
@@ -119,7 +141,7 @@ def _regrouped(
             return old, labels
         expected, weights = old.joined_by(rows, labels, taken), weights - taken
     idle = waiting & (expected.weights == 0)
-    both, groups = _grouped(assigner, expected, weights, k - int(idle.sum()))
+    both, groups = _grouped(assigner, expected, weights, k - int(idle.sum()), floors)
     numbers = _lasting_numbers(groups, both.weights, idle)
     merged = _pooled(both, numbers, old.means)
     aims = _centers_from(merged.means, centers, rows.distance.rule)
@@ -130,7 +152,7 @@ def _regrouped(
 
 
 def _grouped(
-    assigner: Assigner, old: _Clusters, weights: np.ndarray, most: int
+    assigner: Assigner, old: _Clusters, weights: np.ndarray, most: int, floors: np.ndarray
 ) -> tuple[_Clusters, np.ndarray]:
     """The `old` clusters followed by pieces of the batch, and the group of each among the `most` that remain.
 
@@ -140,27 +162,46 @@ def _grouped(
     rows, k = assigner.rows, len(old.weights)
     share = weights.sum() / (weights.sum() + old.weights.sum())
     count = max(_FEWEST_PIECES, min(k, math.ceil(2 * share * k)))
+    vacant, old_costs = most - np.count_nonzero(old.weights), None
+    if vacant < count < min(k // _COARSE, rows.counted_rows):
+        present = pick(old.means, np.flatnonzero(old.weights))
+        old_costs = to_host(assigner.labels_and_costs(_centers_from(present, present, rows.distance.rule))[1])
     while True:
-        pieces = _pieces(assigner, weights, count)
+        pieces = _pieces(assigner, weights, count, old_costs, vacant)
         both = _Clusters(rows.xp.concat([old.means, pieces.means]), np.r_[old.weights, pieces.weights])
-        groups = _merged(both, most, rows.distance.rule)
+        groups = _merged(both, most, rows.distance.rule, floors)
         novel = np.setdiff1d(groups[k:][pieces.weights > 0], groups[:k][old.weights > 0])
         if count >= min(k, rows.counted_rows) or len(novel) <= 0.75 * count:
             return both, groups
         count = min(k, 3 * count)
 
 
-def _pieces(assigner: Assigner, weights: np.ndarray, count: int) -> _Clusters:
-    """Up to `count` clusters of the batch alone, around seeds by k-means++."""
+def _pieces(
+    assigner: Assigner, weights: np.ndarray, count: int, old_costs: np.ndarray | None, vacant: int
+) -> _Clusters:
+    """Up to `count` clusters of the batch alone, around seeds by k-means++.
+
+    A piece that serves its rows no better than their `old_costs` is a mix of clusters that are known. It gets
+    no weight, and so displaces none, unless there is a `vacant` place for it.
+    """
     rows = assigner.rows
     if rows.counted_rows <= count:
         own = np.flatnonzero(weights)
         return _Clusters(rows.fetch(own), weights[own])
-    seeds, labels = cut(assigner, count)
-    return _Clusters(seeds, np.zeros(count)).joined_by(rows, labels, weights)
+    seeds, labels, costs = cut(assigner, count)
+    means, totals = pieces = _Clusters(seeds, np.zeros(count)).joined_by(rows, labels, weights)
+    if old_costs is None:
+        return pieces
+    # What the rows gain by the seeds, and then by the step from the seeds to the pieces' centres.
+    centers = _centers_from(means, seeds, rows.distance.rule)
+    steps = to_host(squared_lengths(seeds - means) - squared_lengths(centers - means))
+    gains = np.bincount(to_host(labels), weights * (old_costs - to_host(costs)), count) + totals * steps
+    useful = gains > 0
+    useful[np.lexsort((-gains, totals == 0))[:vacant]] = True
+    return _Clusters(means, totals * useful)
 
 
-def _merged(clusters: _Clusters, k: int, rule: Rule) -> np.ndarray:
+def _merged(clusters: _Clusters, k: int, rule: Rule, floors: np.ndarray) -> np.ndarray:
     """Each cluster's group, of at most k."""
     xp, (means, weights) = namespace(clusters.means), clusters
     if means.shape[1] >= _WIDE:
@@ -170,7 +211,7 @@ def _merged(clusters: _Clusters, k: int, rule: Rule) -> np.ndarray:
         # There the cost is nearly Ward's for directions that weigh their sums' lengths.
         lengths = np.maximum(to_host(_lengths(means)), 1e-100)
         means, weights = means / move_like(lengths, means), weights * lengths[:, 0]
-    return ward_groups(means, weights, k)
+    return ward_groups(means, weights, k, floors)
 
 
 def _lasting_numbers(groups: np.ndarray, weights: np.ndarray, idle: np.ndarray) -> np.ndarray:

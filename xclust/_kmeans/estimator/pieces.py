@@ -13,20 +13,20 @@ _LARGEST_SAMPLE, _MOST_ENTRIES = 1024, 1 << 20
 _CLEAR_OF_ROUNDING = 1e3  # the seeds leave so many times the cost that rounding could make of nothing
 
 
-def cut(assigner: Assigner, count: int) -> tuple[Array, Array]:
-    """`count` seeds, and each row's nearest."""
+def cut(assigner: Assigner, count: int) -> tuple[Array, Array, Array]:
+    """`count` seeds, each row's nearest, and its cost there."""
     # Every batch draws the same numbers, so that centres and counts are all that a stream needs to resume.
     stream, size = np.random.default_rng(0), max(_LEAST_SAMPLE, _SAMPLE_PER_PIECE * count)
     small = size <= min(_LARGEST_SAMPLE, _MOST_ENTRIES // assigner.rows.d)
     if small and (found := _by_sample(assigner, count, size, stream)):
         return found
     seeds = plus_plus_starts(assigner, count, 1, *stream.spawn(2))[0, ...]
-    return seeds, assigner.nearest(seeds).labels_of()
+    return seeds, *assigner.labels_and_costs(seeds)
 
 
 def _by_sample(
     assigner: Assigner, count: int, size: int, stream: np.random.Generator
-) -> tuple[Array, Array] | None:
+) -> tuple[Array, Array, Array] | None:
     """As `cut`, unless the sample's grid is too coarse, or a small cluster has slipped through."""
     rows = assigner.rows
     sampled = weights = rows.free_weights()
@@ -40,7 +40,7 @@ def _by_sample(
     seeds = rows.fetch(own[chosen])
     labels, costs = assigner.labels_and_costs(seeds)
     missed = overlooked_sample(rows.shards, weights, to_host(costs), sampled, count, stream)
-    return (seeds, labels) if missed is None else None
+    return (seeds, labels, costs) if missed is None else None
 
 
 def _greedy(squares: np.ndarray, shares: np.ndarray, uniforms: np.ndarray) -> tuple[list[int], float]:

@@ -16,6 +16,7 @@ class Tally:
     means: Array
     weights: Array
     centers: Array  # a copy of those that the caller was given
+    floors: np.ndarray | None = None  # (k,): see `updated_floors`
 
     @classmethod
     def of(cls, centers: Array, weights: Array = None) -> "Tally":
@@ -43,7 +44,13 @@ class Tally:
             raise ValueError(
                 f"counts_ must hold a finite weight of at least 0 for each of the {centers.shape[0]} centres"
             )
-        return replace(tally, weights=given.astype(np.float64)[:, None])
+        weights, floors = given.astype(np.float64), tally.floors
+        if floors is not None:  # no cost shrinks by more than the weights do
+            before = to_host(tally.weights)[:, 0]
+            with np.errstate(all="ignore"):
+                floors = floors * np.min(weights / before, initial=1, where=(before > 0) & (weights > 0))
+            floors[weights == 0] = np.nan
+        return replace(tally, weights=weights[:, None], floors=floors)
 
     def _following_centers(self, centers: Array) -> "Tally":
         if centers.shape != self.centers.shape:
