@@ -50,6 +50,8 @@ def averaged(rows):
     quantizer = xclust.torch.VectorQuantizer(3, 4, random_state=0)
     for z in ROWS[1:5]:
         quantizer(z[rows])
+        if rows.stop:  # one rank alone, as after validating other weights
+            quantizer.load_state_dict(quantizer.state_dict())
     return quantizer.centers.tolist(), quantizer.counts.tolist()
 
 

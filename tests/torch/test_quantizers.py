@@ -69,6 +69,34 @@ def test_codes_that_are_set_by_hand_replace_the_start():
     quantizer = VectorQuantizer(2, 1)
     quantizer.centers.copy_(torch.tensor([[7.0], [-7.0]]))
     assert quantizer(torch.tensor([[1.0], [2.0]]))[0].tolist() == [[7], [7]]
+    assert quantizer.centers[:, 0].tolist() == pytest.approx([(0.99 * 7 + 0.01 * 3) / 1.01, -7])
+
+
+def test_cosine_codes_that_are_set_by_hand_get_length_one():
+    quantizer = VectorQuantizer(2, 2, metric="cosine")
+    quantizer.centers.copy_(torch.tensor([[30.0, 40.0], [0.0, -5.0]]))
+    assert quantizer(torch.tensor([[3.0, 4.0]]))[2] == pytest.approx(0, abs=1e-12)
+    torch.testing.assert_close(quantizer.centers, torch.tensor([[0.6, 0.8], [0.0, -1.0]]))
+
+
+def test_a_level_without_codes_starts_beside_one_that_is_set_by_hand():
+    quantizer = ResidualQuantizer(2, 1, 2, random_state=0)
+    quantizer.centers[0] = torch.tensor([[1.0], [9.0]])
+    z = torch.tensor([[0.0], [2.0], [8.0], [10.0]])
+    assert quantizer(z)[0].tolist() == z.tolist()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("record", [torch.jit.trace, torch.export.export])
+def test_a_recording_that_would_freeze_the_codes_is_refused(record):
+    with pytest.raises(TypeError, match="cannot be traced or exported"):
+        record(VectorQuantizer(2, 4).eval(), (noise(5, 4),))
+
+
+def with_centers(centers):
+    quantizer = VectorQuantizer(8, 4)
+    quantizer.centers = centers
+    return quantizer
 
 
 def test_dead_codes_are_revived():
@@ -239,6 +267,11 @@ def test_a_gpu_trains_as_a_cpu_does_and_only_the_portable_search_waits(backend, 
         (lambda: VectorQuantizer(8, 4)(torch.ones(2, 3, 4), torch.ones(3, 2) > 0), r"z needs \(2, 3\)"),
         (lambda: VectorQuantizer(8, 4).decode(torch.tensor([-2])), "codes must be from 0 to 7"),
         (lambda: ResidualQuantizer(8, 4, 3).decode(torch.tensor([1, 2])), "must have levels=3"),
+        (lambda: VectorQuantizer(8, 4).decode(None), "codes must be a tensor of integers"),
+        (lambda: VectorQuantizer(8, 4).decode([1j]), "codes must be integers"),
+        (lambda: VectorQuantizer(8, 4)(torch.ones(2, 4).to_sparse()), "z must be dense"),
+        (lambda: with_centers(torch.ones(5, 4))(torch.ones(2, 4)), r"set codes of shape \(8, 4\)"),
+        (lambda: with_centers(torch.ones(8, 4) / 0)(torch.ones(2, 4)), "centers has NaN or infinity"),
     ],
 )
 def test_bad_input_is_named(call, message):

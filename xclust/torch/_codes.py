@@ -85,8 +85,23 @@ class Codes(NamedTuple):
     seed: Tensor  # (): moves on with each step
     cosine: bool
 
-    def start(self, x: Tensor, shards: Shards) -> None:
-        """Place the codes by k-means on the ranks' finite rows. Codes that get none are dead from birth."""
+    def prepare(self, x: Tensor, shards: Shards) -> bool:
+        """Ready unused codes for the ranks' finite rows `x`, and return whether k-means placed them."""
+        if self.counts.any():
+            return False
+        if not self.centers.any():
+            self._start(x, shards)
+            return True
+        if not self.centers.isfinite().all():
+            raise ValueError("centers has NaN or infinity; copy finite codes into it")
+        if self.cosine:
+            self.centers.copy_(self.centers * inverse_lengths(self.centers)[:, None])
+        # Codes that were set by hand get an even past. With none, each would jump onto its first row.
+        self.counts.fill_(sum(shards.gather(len(x))) / len(self.counts))
+        return False
+
+    def _start(self, x: Tensor, shards: Shards) -> None:
+        """Place the codes by k-means. Codes that get no rows are dead from birth."""
         (k, d), distance = self.centers.shape, distance_named("cosine" if self.cosine else "euclidean")
         if not (placed := min(k, sum(shards.gather(len(x))))):
             return

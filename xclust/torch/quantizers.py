@@ -44,7 +44,7 @@ class _Quantizer(nn.Module):
         self.register_buffer("counts", torch.zeros(shape, dtype=torch.float32))
         self.register_buffer("missed", torch.zeros(shape, dtype=torch.float32))
         self.register_buffer("seed", torch.tensor(generator_from(random_state).integers(2**62, size=stack)))
-        self._running = False  # whether the buffers are known to hold codes, so that they need not be read
+        self._running = False  # whether every level is known to have had rows, so that none need be read
 
     def extra_repr(self) -> str:
         """The settings that `print(model)` shows."""
@@ -61,7 +61,8 @@ class _Quantizer(nn.Module):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
-        self._running = False
+        # A rank that loads alone, as to validate averaged weights, must then exchange what the others do.
+        self._running = self._running and _have_had_rows(self.counts)
 
     def forward(self, z: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Quantize the rows of `z`, and in training mode then move the codes towards them.
@@ -96,8 +97,17 @@ class _Quantizer(nn.Module):
             return quantized.to(z.dtype).reshape(z.shape), codes.reshape(z.shape[:-1] + self.seed.shape), loss
 
     def _check(self, z: Tensor, mask: Tensor | None) -> None:
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            raise TypeError(
+                "a quantizer cannot be traced or exported, as the graph would hold one batch's codes; "
+                "leave it outside the graph, or search its centers there with torch.cdist"
+            )
         if not isinstance(z, Tensor) or not z.is_floating_point():
             raise TypeError(f"z must be a tensor of floats, not {_kind(z)}")
+        if z.layout != torch.strided or z.element_size() < 2:
+            raise TypeError("z must be dense and have at least 16 bits; pass z.to_dense().float()")
+        if self.centers.shape != (shape := (*self.seed.shape, self.n_codes, self.dim)):
+            raise ValueError(f"centers has shape {tuple(self.centers.shape)}; set codes of shape {shape}")
         if z.shape[-1:] != (self.dim,):
             raise ValueError(
                 f"z has shape {tuple(z.shape)}, but its last axis must have dim={self.dim} entries; "
@@ -117,7 +127,8 @@ class _Quantizer(nn.Module):
     def _quantize(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sum of each row's centres, which is NaN for a bad row, and its (n, levels) codes."""
         state, shards = [as_array(getattr(self, name)) for name in _STATE], self._shards()
-        starting = self.training and not self._running and not _agree(state, shards)
+        if starting := self.training and not self._running:
+            _agree(state, shards)
         real = x.new_ones(len(x), dtype=torch.bool) if mask is None else mask.to(x.device)
         largest = min(torch.finfo(x.dtype).max, torch.finfo(self.centers.dtype).max, LARGEST)
         sound, found, codes = real, torch.zeros_like(x), []
@@ -126,17 +137,16 @@ class _Quantizer(nn.Module):
             sound = sound & (sizes <= largest)  # false for NaN; a remainder may overflow too
             x = torch.where(sound[:, None], x, 0.0)
             counted = sound & (sizes > 1 / LARGEST) if level.cosine else sound
-            if starting:
-                level.start(x[counted], shards)
+            placed = starting and level.prepare(x[counted], shards)
             codes.append(nearest_codes(x, level.centers, level.cosine))
             chosen = level.centers.index_select(0, codes[-1]).to(x.dtype)
-            if self.training and not starting:
+            if self.training and not placed:
                 level.follow(x, codes[-1], counted, self.decay, shards)
             found += chosen
             if len(codes) < self.seed.numel():
                 x = ((x * inverse_lengths(x)[:, None]).to(x.dtype) if level.cosine else x) - chosen
         if self.training:
-            self._running = not starting or bool(state[1].any())
+            self._running = not starting or _have_had_rows(state[1])
             for name, value in zip(_STATE, state, strict=True):
                 if value.device != self.centers.device:  # Apple's MPS is computed on a copy
                     getattr(self, name).copy_(value)
@@ -162,8 +172,12 @@ class _Quantizer(nn.Module):
 
     def decode(self, codes: Tensor) -> Tensor:
         """The (..., dim) rows that `codes` stand for under the present centres. The code -1 adds nothing."""
-        codes = torch.as_tensor(codes, device=self.centers.device)
-        if codes.is_floating_point() or codes.dtype == torch.bool:
+        try:
+            codes = torch.as_tensor(codes)
+        except (TypeError, ValueError, RuntimeError):
+            raise TypeError(f"codes must be a tensor of integers, not {_kind(codes)}") from None
+        codes = codes.to(self.centers.device)
+        if codes.is_floating_point() or codes.is_complex() or codes.dtype == torch.bool:
             raise TypeError(f"codes must be integers, not {codes.dtype}")
         if self.seed.ndim and codes.shape[-1:] != self.seed.shape:
             raise ValueError(
@@ -183,11 +197,14 @@ def _kind(value: object) -> str:
     return str(value.dtype) if isinstance(value, Tensor) else type(value).__name__
 
 
-def _agree(state: list[Tensor], shards: Shards) -> bool:
-    """Give every rank the `state` of the first, and return whether it has codes, trained or set by hand."""
+def _agree(state: list[Tensor], shards: Shards) -> None:
+    """Give every rank the `state` of the first."""
     for value in state:
         value.copy_(shards.total(torch.zeros_like(value) if shards.rank else value.clone()))
-    return bool(state[0].any() or state[1].any())
+
+
+def _have_had_rows(counts: Tensor) -> bool:
+    return not counts.is_meta and bool(counts.any(dim=-1).all())
 
 
 def _unit(rows: Tensor) -> Tensor:
