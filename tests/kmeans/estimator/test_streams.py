@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import cluster
 
 import xclust
@@ -156,3 +157,34 @@ def test_a_batch_of_more_classes_than_pieces_displaces_no_cluster(backend):
     model.partial_fit(backend.asarray(np.tile(centers, (2, 1))))
     np.testing.assert_array_equal(backend.to_numpy(model.counts_), 102)
     np.testing.assert_allclose(backend.to_numpy(model.cluster_centers_), centers, atol=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_directions_that_are_set_by_hand_may_have_any_length(backend, metric):
+    rng, model = np.random.default_rng(0), xclust.KMeans(3, metric=metric)
+    x, centers = rng.normal(size=(40, 4)), (np.eye(3, 4) + 0.3) * [[0.1], [1], [50]]
+    model.cluster_centers_, model.counts_ = backend.asarray(centers), [1, 1, 1]
+    distances = cdist(x, centers, metric)
+    np.testing.assert_array_equal(backend.to_numpy(model.predict(backend.asarray(x))), distances.argmin(1))
+    np.testing.assert_allclose(backend.to_numpy(model.transform(backend.asarray(x))), distances)
+    pair = np.array([centers[2], [0.3, 0.3, 1.3, 0.5]])
+    moved = backend.to_numpy(model.partial_fit(backend.asarray(pair[1:])).cluster_centers_)[2]
+    assert np.subtract(*cdist([moved], pair, metric)[0]) == pytest.approx(0, abs=1e-12)  # halfway
+
+
+@pytest.mark.parametrize(("weight", "scale"), [(1e-300, 1e-30), (1e300, 1e30)])
+def test_weights_may_have_any_scale(weight, scale):
+    model = xclust.KMeans(2, init=[[0], [9 * scale]])
+    fed(model, np.array([[0], [10], [2], [4]]) * scale, 2, np.full(4, weight))
+    np.testing.assert_allclose(model.cluster_centers_[:, 0], [2 * scale, 10 * scale])
+
+
+def test_a_small_first_batch_and_centres_by_hand_are_checked_too():
+    with pytest.raises(ValueError, match="init must be one of"):
+        xclust.KMeans(3, init="kmeans++").partial_fit([[0]])
+    with pytest.raises(ValueError, match="init has labels, which need a first batch of at least"):
+        xclust.KMeans(3, init=[0, 1]).partial_fit([[0], [1]])
+    model = xclust.KMeans(3)
+    model.cluster_centers_ = np.arange(3.0)
+    with pytest.raises(ValueError, match="cluster_centers_ must be a dense array of shape"):
+        model.predict([[0]])

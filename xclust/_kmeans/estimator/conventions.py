@@ -143,7 +143,11 @@ class Conventions:
         Text names must be in the fit's order, as in scikit-learn. It ignores other names, which are matched.
         """
         self._require_fitted()
-        own, width = type(self).__name__, as_array(self.cluster_centers_).shape[1]
+        if len(shape := tuple(as_array(self.cluster_centers_).shape)) != 2 or 0 in shape:
+            raise ValueError(
+                f"cluster_centers_ must be a dense array of shape (n_clusters, n_features), not {shape}"
+            )
+        own, width = type(self).__name__, shape[1]
         names, fitted = text_names(columns_of(data)), getattr(self, "feature_names_in_", None)
         if names is None and fitted is not None:
             warnings.warn(

@@ -13,11 +13,12 @@ from xclust._inputs.generators import generator_from
 from xclust._inputs.lazy import in_memory
 from xclust._inputs.sparse import SparseRows
 from xclust._kmeans.codebook.codebook import Codebook
+from xclust._kmeans.estimator.by_hand import as_centers
 from xclust._kmeans.estimator.conventions import Conventions
 from xclust._kmeans.estimator.online import absorb, rows_as_centers
 from xclust._kmeans.estimator.tally import Tally
 from xclust._kmeans.fit import kmeans
-from xclust._kmeans.options import check_replicates, check_starts, check_weights
+from xclust._kmeans.options import INIT_METHODS, check_replicates, check_starts, check_weights
 from xclust._kmeans.result import KMeansResult
 from xclust._kmeans.rows.distances import distance_named
 from xclust._migration import estimator_state
@@ -220,8 +221,8 @@ class KMeans(Conventions):
                     "metric or n_clusters has changed since the last batch, or does not fit "
                     "cluster_centers_; call fit to start anew"
                 )
-            tally = getattr(self, "_tally", None) or Tally.of(self.cluster_centers_)
-            starts, n_iter = self.cluster_centers_, getattr(self, "n_iter_", 0) + 1
+            tally = getattr(self, "_tally", None) or Tally.of(codebook.centers)
+            starts, n_iter = codebook.centers, getattr(self, "n_iter_", 0) + 1
             counts = getattr(self, "counts_", None)
         else:
             x, columns, counts = check_matrix(X, "X"), None, None
@@ -247,9 +248,16 @@ class KMeans(Conventions):
             result = self._run(x, feature_columns(X, x.shape[1]), weights, init, None)
             return result.centers, result.n_iter
         if not has_starts:
+            if isinstance(self.init, str):
+                check_choice(self.init, "init", INIT_METHODS)
             return rows_as_centers(x, weights, k, distance_named(self.metric), self.device), 1
         # Too few rows for a fit, but the caller has given the starts.
         init = by_name(self.init, feature_columns(X, x.shape[1]), "init", "X")
+        if tuple(check_dense(init, "init").shape) == (x.shape[0],):
+            raise ValueError(
+                f"init has labels, which need a first batch of at least n_clusters={k} rows that have "
+                f"weight, not {counted}; pass more rows, or centres as init"
+            )
         starts = check_starts(init, x.shape[1])
         if starts.shape[1] != k:
             raise ValueError(f"init has {starts.shape[1]} centres, but n_clusters is {k}; make them agree")
@@ -257,10 +265,8 @@ class KMeans(Conventions):
 
     @property
     def _codebook(self) -> Codebook:
-        # `cluster_centers_` may have been set by hand.
-        return Codebook(
-            self.cluster_centers_, getattr(self, "_metric", None) or distance_named(self.metric).name
-        )
+        distance = distance_named(getattr(self, "_metric", None) or self.metric)
+        return Codebook(as_centers(self.cluster_centers_, distance), distance.name)
 
     @overload
     def predict(self, X: Native[ArrayT]) -> ArrayT: ...

@@ -55,11 +55,16 @@ class _Clusters(NamedTuple):
     def joined_by(self, rows: Rows, labels: Array, weights: np.ndarray) -> "_Clusters":
         """These clusters with the `rows` of those `weights` added."""
         xp, k = rows.xp, len(self.weights)
-        sums = rows.cluster_sums(labels, None if (weights == 1).all() else move_like(weights, rows.like), k)
-        gained = np.bincount(to_host(labels), weights, k)
-        totals = self.weights + gained
+        owners = to_host(labels)
+        gained = np.bincount(owners, weights, k)
+        totals, units, scaled = self.weights + gained, np.ones(k), None
+        if (weights != 1).any():  # a power of two for each cluster keeps the products in range
+            units = np.ldexp(1.0, np.frexp(totals)[1] - 1)
+            scaled = move_like(weights / units[owners], rows.like)
+        sums = rows.cluster_sums(labels, scaled, k)
         before, after, hit = (
-            move_like(each[:, None], sums) for each in (self.weights, np.where(totals, totals, 1), gained > 0)
+            move_like(each[:, None], sums)
+            for each in (self.weights / units, np.where(totals, totals / units, 1), gained > 0)
         )
         return _Clusters(xp.where(hit, (self.means * before + sums) / after, self.means), totals)
 
@@ -162,7 +167,7 @@ def _grouped(
     rows, k = assigner.rows, len(old.weights)
     share = weights.sum() / (weights.sum() + old.weights.sum())
     count = max(_FEWEST_PIECES, min(k, math.ceil(2 * share * k)))
-    vacant, old_costs = most - np.count_nonzero(old.weights), None
+    vacant, old_costs = most - int(np.count_nonzero(old.weights)), None
     if vacant < count < min(k // _COARSE, rows.counted_rows):
         present = pick(old.means, np.flatnonzero(old.weights))
         old_costs = to_host(assigner.labels_and_costs(_centers_from(present, present, rows.distance.rule))[1])
