@@ -132,3 +132,8 @@ def test_bad_input_is_refused_before_any_fit(fits, sets, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         xclust.compare(CLASSES, sets, **options)
     assert not fits[1]
+
+
+def test_a_fault_that_only_a_fit_finds_names_its_set():
+    with pytest.raises(ValueError, match=r"embeddings\['new'\]: row 1 of x has zero length"):
+        xclust.compare([0, 1], {"old": np.eye(2), "new": [[1, 0], [0, 0]]}, repeats=2, metric="cosine")

@@ -163,3 +163,10 @@ def test_keywords_come_in_the_order_of_the_g_test():
 def test_bad_input(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         xclust.describe(**{"x": X, "result": xclust.KMeansResult.from_centers(X[:2])} | options)
+
+
+def test_outliers_that_a_half_lacks_leave_planted_clusters_stable():
+    x = np.r_[np.random.default_rng(0).normal(size=(120, 2)), 1000 * np.arange(1, 13).reshape(6, 2)]
+    x[:60] += 30
+    clusters = xclust.describe(x, xclust.kmeans(x, 8, random_state=0), repeats=4, random_state=0)
+    assert [cluster["stability"] for cluster in clusters if cluster["size"] == 60] == [1, 1]

@@ -127,3 +127,8 @@ def test_only_the_scores_over_all_pairs_are_of_the_sample(backend):
     assert found == pytest.approx(expected, rel=1e-5)
     with pytest.raises(ValueError, match="dunn is undefined on the sample of sample_size=1 rows"):
         xclust.evaluate(None, LABELS, x=x, scores="dunn", sample_size=1, random_state=2**40)
+
+
+def test_ignore_index_without_classes_is_refused_as_it_would_drop_no_noise():
+    with pytest.raises(ValueError, match="ignore_index names a label of labels_true, which is None"):
+        xclust.evaluate(None, [0, 0, 1, 1, -1], x=np.eye(5), ignore_index=-1)

@@ -80,3 +80,9 @@ def test_misuse_is_refused():
         ClusteringScores(background=[0, "sky"])
     with pytest.raises(TypeError, match="per_sample must be True or False"):
         ClusteringScores(per_sample="no")
+
+
+def test_a_numpy_target_may_reach_the_ends_of_int64():
+    low, high = -(2**63), 2**63 - 1
+    metric = xclust.torch.ClusteringScores("accuracy", ignore_index=high, per_sample=True)
+    assert metric(np.array([[0, 0, 1, 1, 1]]), np.array([[low, low, low, 3, high]])) == 0.75

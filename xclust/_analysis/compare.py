@@ -99,7 +99,10 @@ def compare(
     found = {}
     for (name, x), seed in zip(matrices.items(), seeds, strict=True):
         fits = repeated_labels(x, k, repeats, keywords, np.random.default_rng(seed))
-        scored = [evaluate(labels_true, labels, scores=keys, ignore_index=ignore_index) for labels in fits]
+        try:
+            scored = [evaluate(labels_true, own, scores=keys, ignore_index=ignore_index) for own in fits]
+        except ValueError as error:  # a fit calls its rows x
+            raise ValueError(f"in the fit of x = embeddings[{name!r}]: {error}") from error
         found[name] = {key: np.array([own[key] for own in scored]) for key in keys}
     first = next(iter(found.values()))
     return [_row(name, key, own[key], first[key]) for name, own in found.items() for key in keys]

@@ -38,8 +38,10 @@ def stability(
     totals, counted = np.zeros(k), np.zeros(k, np.int64)
     for rows in _halves(len(labels), occupied, repeats, stream):
         sample = subset(x, rows) if isinstance(x, SparseRows) else _Subsample(x, rows)
+        # A small cluster may have no row in this half, and its spare centre would cut another in two.
+        present = int(np.count_nonzero(np.bincount(labels[rows])))
         # Half of the rows may have too few distinct ones, which is no fault of the caller's.
-        (refit,) = fit_each(sample, [occupied], keywords, None, None, warn=False)
+        (refit,) = fit_each(sample, [present], keywords, None, None, warn=False)
         overlaps = best_overlaps(labels[rows], to_host(as_array(refit.labels)), k)
         totals += overlaps
         counted += overlaps > 0

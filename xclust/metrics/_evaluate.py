@@ -86,8 +86,11 @@ def evaluate(
     with shards.together():
         metric, ignore_index = check_metric(metric), check_ignore_index(ignore_index)
         background = check_ignore_index(background, "background")
-        if background is not None and labels_true is None:
-            raise ValueError("background names a label of labels_true, which is None; pass both, or neither")
+        if labels_true is None and (ignore_index is not None or background is not None):
+            raise ValueError(
+                f"{'background' if ignore_index is None else 'ignore_index'} names a label of labels_true, "
+                "which is None; pass both, or drop the rows from labels_pred and x yourself"
+            )
         sampling = Sampling.of(sample_size, random_state)
         keys = choose_keys(scores, has_classes=labels_true is not None, has_rows=x is not None)
         if sharded:

@@ -102,7 +102,9 @@ def integer_labels(value: Any, name: str) -> Tensor:
     )
     if labels.names is not None:
         names = labels.names
-        if names.dtype.kind not in "biuf" or abs(names.astype(float)).max(initial=0) >= 2**63:
+        if names.dtype.kind not in "biuf" or not all(
+            -(2**63) <= end.item() < 2**63 for end in (names.min(initial=0), names.max(initial=0))
+        ):
             raise TypeError(f"{name} must hold whole numbers that fit int64; number its labels first")
         ids = move_like(names.astype("int64"), ids)[ids]
     return ids.long().reshape(labels.shape)
