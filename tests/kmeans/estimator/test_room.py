@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 import xclust
 from xclust._backends import to_host
 from xclust._kmeans.estimator import room
-from xclust._kmeans.estimator.floors import updated_floors
+from xclust._kmeans.estimator.floors import Costs
 
 pytestmark = pytest.mark.usefixtures("computes_itself")
 
@@ -15,18 +15,17 @@ pytestmark = pytest.mark.usefixtures("computes_itself")
 def by_definition(means, weights, k):
     means, weights, homes = means.copy(), weights.copy(), np.arange(len(weights))
     while len(live := np.flatnonzero(weights)) > k:
-        costs = cdist(means[live], means[live], "sqeuclidean") / np.add.outer(*[1 / weights[live]] * 2)
-        np.fill_diagonal(costs, np.inf)
+        costs = ward_costs(means[live], weights[live])
         pair = np.sort(live[[*np.unravel_index(costs.argmin(), costs.shape)]])
         means[pair[0]] = np.average(means[pair], 0, weights[pair])
         weights[pair], homes[homes == pair[1]] = (weights[pair].sum(), 0), pair[0]
     return homes
 
 
-def cheapest(means, weights):
+def ward_costs(means, weights):
     costs = cdist(means, means, "sqeuclidean") / np.add.outer(1 / weights, 1 / weights)
     np.fill_diagonal(costs, np.inf)
-    return costs.min(axis=1)
+    return costs
 
 
 def problem(kind, m):
@@ -42,7 +41,7 @@ def problem(kind, m):
     return means, weights
 
 
-@pytest.mark.parametrize(("m", "merges"), [(60, 40), (800, 8)])
+@pytest.mark.parametrize(("m", "merges"), [(60, 40), (1000, 8)])
 @pytest.mark.parametrize("kind", ["tidy", "long", "remote", "far", "light"])
 def test_groups_are_those_of_merging_the_cheapest_pair_in_turn(backend, monkeypatch, kind, m, merges):
     means, weights = problem(kind, m)
@@ -59,32 +58,38 @@ def test_groups_are_those_of_merging_the_cheapest_pair_in_turn(backend, monkeypa
 
 
 def test_a_light_cluster_that_is_cheap_for_all_does_not_hide_the_next_merge(backend):
-    line = np.r_[0.0, np.arange(800.0) + 1]
+    line = np.r_[0.0, np.arange(1000.0) + 1]
     line[-1] -= 0.5
-    weights = np.r_[1e-8, np.ones(800)]
-    groups = room.ward_groups(backend.asarray(line[:, None]), weights, 799, np.full(799, np.nan))
-    assert groups.tolist() == [0, *range(799), 798]
+    weights = np.r_[1e-8, np.ones(1000)]
+    groups = room.ward_groups(backend.asarray(line[:, None]), weights, 999, np.full(1000, np.nan))
+    assert groups.tolist() == [0, *range(999), 998]
 
 
-def test_floors_are_close_under_the_cheapest_merges(backend):
+@pytest.mark.parametrize("far", [0, 300])
+def test_floors_are_close_under_the_cheapest_merges_with_heavier_clusters(backend, far):
     rng = np.random.default_rng(0)
     means, weights = rng.normal(size=(800, 20)), rng.uniform(0.1, 1, 800)
-    among_old, among_all = updated_floors(backend.asarray(means), weights, np.full(700, np.nan), 0)
-    ratios = np.r_[among_old / cheapest(means[:700], weights[:700]), among_all / cheapest(means, weights)]
-    assert 0.9 < ratios.min() <= ratios.max() <= 1
+    means[3] += far
+    found, costs = Costs(backend.asarray(means), weights, 700), ward_costs(means, weights)[:, :700]
+    some = np.arange(0, 800, 7)
+    assert (costs[some, found.partners(some)[0]] < 1.02 * costs[some].min(axis=1)).all()
+    owned = np.where(weights[:700, None] < weights[:700], costs[:700], np.inf).min(axis=1)
+    floors = found.floors(np.full(700, np.nan), 0)
+    assert ((0.9 * owned <= floors) & (floors <= owned)).all()
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_kept_floors_stay_floors_and_spare_most_pairs(backend, monkeypatch, metric):
-    rng, unknown = np.random.default_rng(0), []
+    rng, unknown, homes = np.random.default_rng(0), [], room._homes
 
-    def checked(means, weights, known, renewed):
-        found = updated_floors(means, weights, known, renewed)
-        assert (found[1] <= cheapest(to_host(means), weights)).all()
+    def checked(means, weights, merges, known):
+        found, floors = homes(means, weights, merges, known)
+        costs = ward_costs(to_host(means)[: len(known)], weights[: len(known)])
+        assert (np.minimum.outer(floors, floors) <= costs).all()
         unknown.append(np.isnan(known).mean())
-        return found
+        return found, floors
 
-    monkeypatch.setattr(room, "updated_floors", checked)
+    monkeypatch.setattr(room, "_homes", checked)
     model = xclust.KMeans(1000, metric=metric)
     model.cluster_centers_ = backend.asarray(rng.normal(size=(1000, 6)))
     model.counts_ = backend.asarray(rng.uniform(1, 3, 1000))
@@ -94,3 +99,15 @@ def test_kept_floors_stay_floors_and_spare_most_pairs(backend, monkeypatch, metr
             model.counts_ = model.counts_ * backend.asarray(rng.uniform(0.3, 1.2, 1000))
     assert len(unknown) == 6
     assert max(unknown[1:]) < 0.05
+
+
+@pytest.mark.parametrize("place", [0, -1], ids=["old", "piece"])
+def test_a_light_cluster_amid_the_others_lists_few_of_them(monkeypatch, place):
+    rng, tabled, by_table = np.random.default_rng(0), [], room._by_table
+    means, weights = rng.normal(size=(1002, 32)), np.full(1002, 20.0)
+    means[place], weights[place] = 0, 1  # cheaper for every cluster than any other merge
+    monkeypatch.setattr(room, "_by_table", lambda *job: tabled.append(len(job[1])) or by_table(*job))
+    groups = room.ward_groups(means, weights, 1000, np.full(1000, np.nan))
+    expected = by_definition(means, weights, 1000)
+    np.testing.assert_array_equal(groups, np.unique(expected, return_inverse=True)[1])
+    assert sum(tabled) < 150

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xclust._backends import Array, DType, namespace, squared_lengths, to_host
+from xclust._backends import Array, DType, namespace, pick, squared_lengths, to_host
 from xclust._kernels.seeds.lattice import LONGEST
 
 _LONGEST_IN_FLOAT64 = 1 << 25  # squared distances stay below 2**53
@@ -32,10 +32,16 @@ class Grid(NamedTuple):
         codes, squares = (xp.astype(each, dtype or xp.float64, copy=False) for each in (codes, squares))
         return cls(codes, squares, scale)
 
-    def between(self, some: slice, others: slice) -> Array:
+    def only(self, points: slice | np.ndarray) -> "Grid":
+        if isinstance(points, slice):
+            return Grid(self.codes[points, :], self.squares[points], self.scale)
+        return Grid(pick(self.codes, points), pick(self.squares, points), self.scale)
+
+    def between(self, some: slice | np.ndarray, others: slice) -> Array:
         """The squared distances from `some` points to `others`."""
-        squares = (self.codes[some, :] * -2) @ self.codes[others, :].T
-        squares += self.squares[some][:, None]
+        own = self.only(some)
+        squares = (own.codes * -2) @ self.codes[others, :].T
+        squares += own.squares[:, None]
         squares += self.squares[others]
         return squares
 

@@ -1,56 +1,60 @@
 """Ward's merges as a batch needs them: a few, among clusters of which most stay as they are.
 
-Only the clusters that can be among the cheapest are listed. A short list gets a table of costs, and merges
-one pair at a time. That spares `merge_clusters` its rounds, which still decide wherever the table cannot.
+Among many, only the pieces and the clusters with the lowest floors are listed, each with its best partners.
+One that loses those may so miss its next best. A short list gets a table of costs, and merges one
+pair at a time. That spares `merge_clusters` its rounds, which still decide wherever the table cannot.
 """
 
 import numpy as np
 
 from xclust._backends import Array, pick
-from xclust._kmeans.estimator.floors import updated_floors
+from xclust._kmeans.estimator.floors import Costs
 from xclust._kmeans.estimator.grid import Grid
 from xclust._kmeans.merging.partners import Partners
 from xclust._kmeans.merging.ward import merge_clusters
 
 _LARGEST_TABLE = 2048  # clusters: 32 MB
 _CLEAR_OF_ROUNDING = 1e6  # the dearest merge costs so many times more than rounding could make of nothing
-_WEIGHT_RANGE = 1e20  # within it, inverse weights and costs fit float32
+_LIGHTEST = 1e-150  # of the heaviest cluster: a lighter one counts as this, so that its inverse is finite
 
 
 def ward_groups(means: Array, weights: np.ndarray, k: int, floors: np.ndarray) -> np.ndarray:
     """Each cluster's group, of at most k, numbered by first members. One of no weight is in group 0.
 
-    The `floors` are those of the first clusters, as `updated_floors` has them, and may be updated in place.
+    Old clusters come first, and then pieces. `floors` are the old ones', and may be updated in place.
     """
     live, groups = np.flatnonzero(weights), np.zeros(len(weights), np.int64)
-    merges, shares, homes = len(live) - k, weights[live] / weights.max(), live
+    merges, homes = len(live) - k, live
     if merges > 0:
-        if shares.min() < 1 / _WEIGHT_RANGE:
-            return merge_clusters(means[None, ...], weights[None, :], k).numbers[0]
-        means, size, present = pick(means, live), 5 * merges + 128, np.zeros(len(live))
-        # A list must be short to repay its floors, and a table is quicker than rounds.
-        if len(live) > size * (4 if len(live) <= _LARGEST_TABLE else 1.5):
-            old = live[live < len(floors)]
-            floors[old], present = updated_floors(means, weights[live], floors[old], merges)
-        homes = _homes(means, shares, merges, present / weights.max(), size)
+        old, weights = live[live < len(floors)], np.maximum(weights, weights.max() * _LIGHTEST)
+        homes, floors[old] = _homes(pick(means, live), weights[live], merges, floors[old])
     groups[live] = np.unique(homes, return_inverse=True)[1]
     return groups
 
 
-def _homes(means: Array, weights: np.ndarray, merges: int, floors: np.ndarray, size: int) -> np.ndarray:
-    """The first cluster of each one's group after so many `merges`, from a list of at least `size`."""
-    homes, order = np.arange(len(weights)), np.argsort(floors, kind="stable")
-    size = max(size, int(np.count_nonzero(floors <= 0)))
+def _homes(
+    means: Array, weights: np.ndarray, merges: int, floors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first cluster of each one's group after so many `merges`, and the old clusters' new `floors`."""
+    homes, old, size, unit = np.arange(len(weights)), len(floors), merges + 64, weights.max()
+    if len(homes) <= min(12 * size, _LARGEST_TABLE) or old <= 5 * size:  # a list would not repay its floors
+        job = means, weights / unit, merges
+        return (_by_table(*job) or _by_rounds(*job))[0], floors
+    costs = Costs(means, weights, old)
+    floors = costs.floors(floors, merges)
+    order = np.argsort(floors, kind="stable")
+    listed, fresh = homes[:0], np.r_[homes[old:], order[:size]]
     while True:
-        listed = np.sort(order[:size])
-        job = pick(means, listed), weights[listed], merges
-        firsts, dearest = _by_table(*job) or _by_rounds(*job, floors[listed])
-        # A merge never makes a cluster a cheaper partner, so those with higher floors could not have joined.
-        needed = int(np.count_nonzero(floors <= dearest))
+        listed = np.unique(np.r_[listed, fresh, costs.partners(fresh).ravel()])
+        job = pick(means, listed), weights[listed] / unit, merges
+        firsts, dearest = _by_table(*job) or _by_rounds(*job, bound=True)
+        # A merge never makes a cluster a cheaper partner, so no pair with a higher floor could have joined.
+        needed = int(np.count_nonzero(floors / unit <= dearest))
         if needed <= size:
             homes[listed] = listed[firsts]
-            return homes
-        size = min(needed + needed // 16, 4 * size, len(homes))
+            return homes, floors
+        fresh = order[size : min(needed + needed // 16, 4 * size)]
+        size += len(fresh)
 
 
 def _by_table(means: Array, weights: np.ndarray, merges: int) -> tuple[np.ndarray, float] | None:
@@ -63,17 +67,15 @@ def _by_table(means: Array, weights: np.ndarray, merges: int) -> tuple[np.ndarra
 
 
 def _by_rounds(
-    means: Array, weights: np.ndarray, merges: int, floors: np.ndarray
+    means: Array, weights: np.ndarray, merges: int, bound: bool = False
 ) -> tuple[np.ndarray, float]:
-    """The first cluster of each one's group, and a cost that no merge has exceeded."""
+    """The first cluster of each one's group, and if asked a finite `bound` that no merge has exceeded."""
     merged = merge_clusters(means[None, ...], weights[None, :], len(weights) - merges)
-    _, firsts, members = np.unique(merged.numbers[0], return_index=True, return_counts=True)
-    if len(firsts) == 1 or not floors.any():
-        return firsts[merged.numbers[0]], np.inf
-    # Any merge that is left costs at least as much. Lone clusters with low floors come closest.
-    wanted = np.zeros((1, len(firsts)), dtype=bool)
-    wanted[0, np.lexsort((floors[firsts], members))[: merges // 2 + 16]] = True
-    return firsts[merged.numbers[0]], float(Partners(merged.means, merged.weights).cheapest(wanted)[2].min())
+    firsts = np.unique(merged.numbers[0], return_index=True)[1][merged.numbers[0]]
+    if not bound:
+        return firsts, np.inf
+    # Any merge that is left costs at least as much.
+    return firsts, float(Partners(merged.means, merged.weights).cheapest(merged.weights > 0)[2].min())
 
 
 def _merged_in_turn(squares: np.ndarray, weights: np.ndarray, merges: int) -> tuple[np.ndarray, float]:

@@ -16,7 +16,7 @@ class Tally:
     means: Array
     weights: Array
     centers: Array  # a copy of those that the caller was given
-    floors: np.ndarray | None = None  # (k,): see `updated_floors`
+    floors: np.ndarray | None = None  # (k,): see `Costs.floors`
 
     @classmethod
     def of(cls, centers: Array, weights: Array = None) -> "Tally":
