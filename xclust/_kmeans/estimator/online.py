@@ -34,7 +34,7 @@ from xclust._kmeans.rows.rows import Rows
 
 _PASSES = 4  # over a batch, its seeding included
 _FEWEST_PIECES = 16  # of a batch: more take longer, and with fewer a new cluster is easily missed
-_COARSE = 4  # with more clusters than this to a piece, it pays to look for pieces that are of no use
+_COARSE = 8  # with more clusters than this to a piece, it pays to look for pieces that are of no use
 _WIDE = 1 << 12  # columns: beyond this, as with hashed words, most are often zero in every mean
 
 
