@@ -56,6 +56,19 @@ def test_problems_merge_together_as_they_do_alone(backend):
     assert merged.weights[2].tolist() == [1, 1, 1, 0, 0]
 
 
+def test_a_light_cluster_does_not_join_heavy_ones_to_each_other(backend, monkeypatch):
+    monkeypatch.setattr(ward, "_PATIENCE", 2)  # as hundreds of clusters would exhaust it
+    rng = np.random.default_rng(0)
+    means, weights = rng.normal(size=(60, 64)), np.exp(6 * rng.normal(size=60))
+
+    def added(numbers):
+        centers = np.array([np.average(means, 0, weights * (numbers == j)) for j in range(30)])
+        return weights @ ((means - centers[numbers]) ** 2).sum(axis=1)
+
+    numbers = ward.ward_numbers(backend.asarray(means * weights[:, None]), weights, 30)
+    assert added(numbers) < 1.1 * added(one_pair_at_a_time(means, weights, 30))
+
+
 @pytest.mark.parametrize("hub", [False, True])
 def test_ties_and_hubs_take_few_rounds(monkeypatch, hub):
     """All pairs of one-hot rows tie, and a light cluster amid them is everyone's partner."""

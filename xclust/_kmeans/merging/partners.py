@@ -55,10 +55,15 @@ class Partners:
         put(self._offsets, places, offsets)
         put(self._squares, places, squared_lengths(offsets) * (1 - self._roundoff))
 
-    def cheapest(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The clusters that the (problems, m) mask `wanted` marks, their partners, and the costs."""
+    def cheapest(
+        self, wanted: np.ndarray, upwards: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The clusters that the (problems, m) mask `wanted` marks, their partners, and the costs.
+
+        Going `upwards`, a partner is no lighter than its cluster, unless that is the heaviest.
+        """
         xp, inverses = namespace(self.means), 1 / np.where(self.weights > 0, self.weights, 1.0)
-        own, others = map(np.concatenate, zip(*self._screened(wanted, inverses), strict=True))
+        own, others = map(np.concatenate, zip(*self._screened(wanted, inverses, upwards), strict=True))
         ends = move_like(np.stack([own, others]), self.means)
         squares = [
             sum_of_squares(pick(self.means, ends[0, tile]) - pick(self.means, ends[1, tile]))
@@ -69,7 +74,14 @@ class Partners:
         best = cheapest_of_each(own, costs, (own % self.m) ^ (others % self.m))
         return own[best], others[best], costs[best]
 
-    def _screened(self, wanted: np.ndarray, inverses: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _runners_up(self) -> np.ndarray:
+        """Each problem's second heaviest cluster."""
+        places = np.argpartition(self.weights.reshape(-1, self.m), -2, axis=1)[:, -2]
+        return places + np.arange(len(places)) * self.m
+
+    def _screened(
+        self, wanted: np.ndarray, inverses: np.ndarray, upwards: bool
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each tile of the wanted clusters, the pairs that rounding leaves in the running."""
         xp, (count, m), d = namespace(self.means), wanted.shape, self.means.shape[1]
         # Each problem lists its wanted clusters first, so that one product serves all the problems.
@@ -90,6 +102,9 @@ class Partners:
                 floors += squares[group, ...]
                 floors += own_squares
                 floors /= own_spans + spans[group, ...]
+                if upwards:
+                    widest = np.maximum(inverses[own], inverses[self._runners_up()[group, None]])[..., None]
+                    floors = xp.where(spans[group, ...] > move_like(widest, floors), xp.inf, floors)
                 floors = strike_out(floors, move_like(np.arange(own.size) * m + own.ravel() % m, floors))
                 least = xp.min(floors, axis=2, keepdims=True)
                 # The best floor is low by twice the roundoff of |a|² + |b|², and |b|² ≤ 2|a|² + 2|a - b|².

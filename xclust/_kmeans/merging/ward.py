@@ -13,7 +13,8 @@ from xclust._backends import Array, backend_of, move_like, namespace, pick, to_h
 from xclust._kmeans.merging.partners import Partners
 
 # Where all clusters want one partner, pairs alone would take a round for each merge. So after this many
-# rounds, each makes at least a quarter of the merges that are left.
+# rounds, each makes at least a quarter of the merges that are left. A cluster then joins only one that is
+# no lighter, or heavy ones would be joined to each other through the light one that they all want.
 _PATIENCE = 24
 _LIGHTEST = 1e-150  # of the heaviest cluster: a lighter one counts as this, so that its inverse is finite
 
@@ -44,10 +45,12 @@ def merge_clusters(means: Array, weights: np.ndarray, k: int) -> Merged:
     rounds = 0
     while (excess := np.count_nonzero(clusters.weights.reshape(count, m), axis=1) - k).max() > 0:
         least[(clusters.weights == 0) | np.repeat(excess <= 0, m)] = np.inf
+        hurry = rounds >= _PATIENCE
+        stale |= rounds == _PATIENCE
         if (wanted := stale & _near_the_front(partners, least, excess)).any():
-            own, partners[own], least[own] = clusters.cheapest(wanted.reshape(count, m))
+            own, partners[own], least[own] = clusters.cheapest(wanted.reshape(count, m), upwards=hurry)
             stale[own] = False
-        movers = _movers(partners, least, ~stale, excess, hurry=rounds >= _PATIENCE)
+        movers = _movers(partners, least, ~stale, excess, hurry)
         rounds += 1
         if len(movers):
             groups = _groups(movers, partners[movers], every)
