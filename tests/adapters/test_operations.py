@@ -93,3 +93,11 @@ def test_product_roundoff_covers_truncating_both_factors(backend, setting, bits,
     one = backend.asarray(np.float32([1]))
     roundoff = backend_of(one).product_roundoff(one)
     assert roundoff == 0 if bits is None else (1 + 2.0**-bits) ** 2 - 1 <= roundoff < 2.0 ** (2 - bits)
+
+
+@pytest.mark.parametrize(("k", "n"), [(16, 1), (16, 4001), (60, 700)])
+def test_a_product_covers_every_column(backend, k, n):
+    rng = np.random.default_rng(0)
+    terms, rows = rng.integers(-9, 9, (k, 9)), rng.integers(-9, 9, (n, 9))
+    left, right = (backend.asarray(np.float32(each)) for each in (terms, rows))
+    np.testing.assert_array_equal(backend.to_numpy(backend_of(left).product(left, right.T)), terms @ rows.T)

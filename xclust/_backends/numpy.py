@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from xclust._backends.standard import Array, DType, Indexing
+from xclust._backends.standard import Array, DType, Indexing, chunks
 
 _FEW_ELEMENTS = 1 << 14  # below this, building a sparse matrix costs more than it saves
+_ONE_THREAD = 1 << 18  # multiplications: OpenBLAS leaves a product of no more to the caller's thread
+_FEW_TERMS = 512  # with more, such a product has too few columns to be fast
 
 
 class NumPy(Indexing):
@@ -89,6 +91,15 @@ class NumPy(Indexing):
             folded = super().extremes(array[:whole].reshape(-1, fold * array.shape[1]))
             array = np.concatenate([folded.reshape(-1, array.shape[1]), array[whole:]])
         return np.array([array.min(axis=0), array.max(axis=0)])
+
+    def product(self, terms: Array, columns: Array) -> Array:
+        if terms.size > _FEW_TERMS:
+            return terms @ columns
+        # Memory sets the pace here. Threads gain little, and on a busy machine wait long for each other.
+        result = np.empty((len(terms), columns.shape[1]), terms.dtype)
+        for piece in chunks(columns.shape[1], _ONE_THREAD // terms.size):
+            np.matmul(terms, columns[:, piece], out=result[:, piece])
+        return result
 
     def squared_lengths(self, rows: Array) -> Array:
         return np.einsum("...i,...i->...", rows, rows)  # vecdot calls BLAS once a row, slow for short ones

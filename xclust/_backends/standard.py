@@ -205,6 +205,10 @@ class Backend:
             for tile in chunks(labels.shape[0], max(count, self.tile_size(values) // values.shape[1]))
         )
 
+    def product(self, terms: Array, columns: Array) -> Array:
+        """`terms @ columns`, for matrices of one dtype, where the columns are many."""
+        return terms @ columns
+
     def squared_lengths(self, rows: Array) -> Array:
         """The sums of squares along the last axis."""
         return self.xp.sum(rows * rows, axis=-1)

@@ -4,6 +4,7 @@ from functools import cached_property, partial
 
 from xclust._backends import (
     Array,
+    backend_of,
     chunks,
     namespace,
     on_host,
@@ -78,7 +79,7 @@ class ProductSearch(ScreenedRows):
             return part if only is None else only[part]
 
         def scores_of(tile: slice) -> Array:
-            scores = kept.of(tile) if kept else flat @ self.at(chosen(tile)).T
+            scores = kept.of(tile) if kept else backend_of(flat).product(flat, self.at(chosen(tile)).T)
             return xp.reshape(scores, (count, k, -1))
 
         dtypes = (xp.int32, xp.float32, xp.float32) if with_scores else (xp.int32,)
