@@ -95,7 +95,7 @@ def test_ties_fall_alike_on_every_backend(backend, kind, monkeypatch):
     options = {"size_min": 7, "size_max": 8, "n_init": 1, "max_iter": 2, "random_state": 0}
     labels = backend.to_numpy(xclust.kmeans(backend.asarray(x), 12, **options).labels)
     noise = np.random.default_rng(0)  # as from another BLAS
-    monkeypatch.setattr(newton, "_solve", lambda a, b: solve(a, b) * noise.normal(1, 1e-14, len(b)))
+    monkeypatch.setattr(newton, "_solve", lambda *job: solve(*job) * noise.normal(1, 1e-14, len(job[2])))
     with xclust.use_kernels("portable"):
         np.testing.assert_array_equal(labels, xclust.kmeans(x, 12, **options).labels)
 
@@ -137,16 +137,54 @@ def test_a_pass_gains_although_prices_have_sunk(monkeypatch):
     assert gains[-1] > 0.5
 
 
-def test_a_sample_of_the_shared_rows_gives_their_prices():
-    n, k, temperature, rng = 40_000, 4, 0.3, np.random.default_rng(0)
-    costs, sizes = rng.normal(size=(n, k)) + np.arange(k) / 2, np.full(k, n // k)
+def whole_table(n, k):
+    """A market with equal sizes and dearer late clusters, and its costs."""
+    costs, sizes = np.random.default_rng(0).normal(size=(n, k)) + 2 * np.arange(k) / k, np.full(k, n // k)
     rows, clusters = np.int32(np.divmod(np.arange(n * k), k))
     offers = Offers(rows, clusters, costs.ravel(), np.int32(rows % k == clusters))
-    market = Market(np.ones(n, np.intp), offers, np.zeros(k), Limits(sizes, sizes))
-    part = clearing._narrowed(market, np.arange(n * k), 500)[0]
-    assert len(part.copies) < n / 10
-    prices = shares.Shares(part, temperature).balance(0.5, patience=3)
-    np.testing.assert_allclose(softmax(-(costs + prices) / temperature, axis=1).sum(axis=0), sizes, rtol=0.08)
+    return Market(np.ones(n, np.intp), offers, np.zeros(k), Limits(sizes, sizes)), costs
+
+
+def test_a_sample_of_the_shared_rows_gives_their_prices():
+    market, costs = whole_table(40_000, 4)
+    part = clearing._narrowed(market, np.arange(costs.size), 500)[0]
+    assert len(part.copies) < len(costs) / 5
+    prices = shares.Shares(part, 0.3).balance(0.5, patience=3)
+    np.testing.assert_allclose(softmax(-(costs + prices) / 0.3, axis=1).sum(axis=0), 10_000, rtol=0.08)
+
+
+def test_a_sample_leaves_each_cluster_its_rows_although_all_want_one():
+    market, _ = whole_table(400, 40)
+    market.prices = -10.0 * (np.arange(40) == 0)
+    near = np.flatnonzero((market.offers.clusters == 0) | (market.offers.taken > 0))
+    assert shares.Shares(clearing._narrowed(market, near, 20)[0], 2).balance(0.5, patience=3) is not None
+
+
+@pytest.mark.parametrize("leeway", [0, 5])
+@pytest.mark.parametrize("wide", [0, 99])
+def test_sparse_slopes_balance_the_shares(wide, leeway, monkeypatch):
+    monkeypatch.setattr(shares, "_DENSE_CLUSTERS", 0)
+    monkeypatch.setattr(shares, "_WIDE", wide)
+    market, costs = whole_table(600, 30)
+    market.limits = Limits(market.limits.least - leeway, market.limits.most + leeway)
+    prices = shares.Shares(market, 0.3).balance(0.01, patience=3)
+    sizes = softmax(-(costs + prices) / 0.3, axis=1).sum(axis=0)
+    np.testing.assert_allclose(sizes, np.clip(sizes, *market.limits.at(prices)), atol=0.01)
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_final_centres_are_proved_once(monkeypatch):
+    x, proved = rows_of("heavy tails", 200), []
+
+    def improve(scanner, listed, start, limits, aim):
+        if aim.proof:
+            proved.append(scanner.centers.tobytes())
+        return search.improve(scanner, listed, start, limits, aim)
+
+    monkeypatch.setattr(assigner, "improve", improve)
+    fit = xclust.kmeans(x, 5, size_max=40, init=x[:5], tol=0)
+    assert len(set(proved)) == len(proved)
+    assert_best(x, fit.centers, fit.labels, 40, 40)
 
 
 def test_only_equal_rows_share_a_fingerprint():

@@ -31,6 +31,7 @@ class _History:
     standing: Standing
     moved: int
     passes: int
+    best_for: np.ndarray | None = None  # centres, if it is proved
 
 
 @dataclass(kw_only=True)
@@ -94,16 +95,20 @@ class Bounded(Assigner):
         if past is None:
             aim = _BEST if prove else _ROUGH
             return _History(improve(scanner, free, _start(scanner, free, limits), limits, aim), n, 1)
-        start, found = past.standing, None
+        start, found, centers = past.standing, None, to_host(scanner.centers).copy()
+        if past.best_for is not None and np.array_equal(centers, past.best_for):
+            return past
         if past.moved == n and self.provisional:  # the first move of the centres outdates the prices
             # In order of their clusters, so that the sample has its share of each.
             by_cluster = free[np.argsort(start.labels, kind="stable")]
             start = start._replace(prices=_sample_prices(scanner, by_cluster, limits))
         if not prove:
             found = self._near_boundaries(scanner, start, past)
-        if found is None or np.array_equal(found.labels, start.labels):  # or the fit would seem to have ended
+        # Unless labels that stay the same are the best, the fit would only seem to have ended.
+        if proved := found is None or np.array_equal(found.labels, start.labels):
             found = improve(scanner, free, found or start, limits, _BEST)
-        return _History(found, int(np.count_nonzero(found.labels != start.labels)), past.passes + 1)
+        moved = int(np.count_nonzero(found.labels != start.labels))
+        return _History(found, moved, past.passes + 1, centers if proved else None)
 
     def _near_boundaries(self, scanner: Scanner, start: Standing, past: _History) -> Standing:
         labels, leads, n = start.labels.copy(), start.leads.copy(), len(self.free)

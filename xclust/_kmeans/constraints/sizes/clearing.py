@@ -16,7 +16,7 @@ _COOLING = 4
 _MARGIN = 14  # temperatures: an offer with more slack is left out
 _LOOSE = 1e-3  # of the shared rows: the next temperature undoes a closer fit
 _FEW = 32  # spare offers for each cluster: on more, a maximum flow costs more than cooling further
-_ENOUGH = 300  # shared rows in a cluster, for prices that are right to well within a temperature
+_ENOUGH = 200  # shared rows in a cluster, for prices that are right to well within a temperature
 _COLDEST = 2.0**-44  # of the greatest price, whose rounding would otherwise count as slack
 
 
@@ -41,7 +41,7 @@ def clear(market: Market, tolerance: float, drift: float = np.inf) -> None:
         spare = len(near := _near(market, margin)) - n
         coldest = temperature < _COLDEST * np.abs(market.prices).max()
         last = coldest or temperature * (min(spare, k) if spare < _FEW * k else 8 * spare) < tolerance
-        part, best, shared = _narrowed(market, near, n if last else _ENOUGH * (1 + failures) ** 2)
+        part, best, shared = _narrowed(market, near, n if last else _ENOUGH * (1 + failures))
         del near
         # Within half a row in all, there is sure to be a choice of whole rows.
         leeway = 0.5 if failures else max(0.5, _LOOSE * len(part.copies))
@@ -101,13 +101,15 @@ def _narrowed(market: Market, near: np.ndarray, enough: int) -> tuple[Market, np
     best offer, so only the departures from that are estimated.
     """
     offers, (n, k) = market.offers, (len(market.copies), len(market.prices))
-    best, rows = np.flatnonzero(market.slack()[0] == 0), offers.rows.take(near)
-    if len(best) > n:
-        best = best[np.diff(offers.rows.take(best), prepend=-1) > 0]
+    best, rows = market.firsts(market.slack()[0] == 0), offers.rows.take(near)
     homes, torn = offers.clusters.take(best), np.flatnonzero(np.bincount(rows, minlength=n) > 1)
     copies, own = market.copies.take(torn), homes.take(torn)
-    if (strides := np.bincount(own, minlength=k) // enough).max() > 1:
-        strides = np.maximum(strides.take(own) // copies, 1)
+    if (crowds := np.bincount(own, minlength=k)).max() >= 2 * enough:
+        # Rows that are now elsewhere may be all that their cluster can get, so few of those are no crowd.
+        now = offers.clusters.take(market.firsts(offers.taken > 0).take(torn))
+        kinds = 2 * now + (now != own)
+        crowds = np.minimum(crowds.take(own), np.bincount(kinds).take(kinds))
+        strides = np.maximum(crowds // (enough * copies), 1)
         sample = np.flatnonzero(one_in(strides, len(torn)))
         torn, own, copies = torn.take(sample), own.take(sample), (copies * strides).take(sample)
     held = (np.bincount(homes, market.copies, k) - np.bincount(own, copies, k)).astype(np.int64)

@@ -34,7 +34,8 @@ class Limits(NamedTuple):
     def any_labels(self, n: int) -> np.ndarray:
         """An assignment of n rows within the limits, with each cluster's rows spread far apart."""
         rooms = np.minimum(np.cumsum(self.most - self.least), n - self.least.sum())
-        sizes, step = self.least + np.diff(rooms, prepend=0), int(0.618 * n)
+        sizes = self.least + np.diff(rooms, prepend=0)
+        step = int(0.4142 * n)  # not the golden ratio, or `one_in` would pick whole clusters
         while np.gcd(step, n) > 1:
             step += 1
         return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes).take(np.arange(n) * step % n)
@@ -95,6 +96,13 @@ class Market:
         del keys
         columns, self.offers = list(self.offers), Offers.none()  # so that each is freed once it is sorted
         self.offers = Offers(*(columns.pop(0).take(order) for _ in Offers._fields))
+
+    def firsts(self, chosen: np.ndarray) -> np.ndarray:
+        """The place of each row's first offer in a mask, which has at least one for every row."""
+        places = np.flatnonzero(chosen)
+        if len(places) == len(self.copies):
+            return places
+        return places[np.diff(self.offers.rows.take(places), prepend=-1) > 0]
 
     def cost(self) -> float:
         return float(np.einsum("i,i", self.offers.costs, self.offers.taken))

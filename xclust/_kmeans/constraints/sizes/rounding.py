@@ -12,8 +12,7 @@ _CLOSE = 2.5  # temperatures: the flow is blind to cost, so it first tries the o
 def whole_rows(market: Market, temperature: float) -> np.ndarray | None:
     """How many copies take each offer, for sizes that agree with the prices. Most take their best."""
     (rows, clusters, _, _), slack = market.offers, market.slack()[0].copy()
-    best = np.flatnonzero(slack == 0)
-    best = best[np.diff(rows[best], prepend=-1) > 0]
+    best = market.firsts(slack == 0)
     slack[best], limits = np.inf, market.limits.at(market.prices)
     for margin in (_CLOSE * temperature, np.inf):
         other = np.flatnonzero(slack < margin)

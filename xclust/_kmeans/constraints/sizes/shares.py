@@ -9,10 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from xclust._kmeans.constraints.sizes.market import Limits, Market
-from xclust._kmeans.constraints.sizes.newton import Slopes, newton_step
+from xclust._kmeans.constraints.sizes.newton import Factored, Slopes, newton_step
 
 _DENSE_CLUSTERS = 256  # with more, the slopes are sparse
 _FARTHEST = 100.0  # that a price may move: one that wants more lacks offers, or a warmer stage
+_WIDE = 3  # offers in a row: with more, to multiply the slopes out costs more than to solve with factors
 _REACH = 8.0  # of the first step
 
 
@@ -29,7 +30,8 @@ class Shares:
         # A term of a sparse product costs as much as a hundred of a dense one, and starting it far more.
         dense = k <= _DENSE_CLUSTERS and n * k * k < 100 * int(widths @ widths) + 4e6
         self.table = self.odds.toarray() if dense else None
-        if not dense:
+        self.wide = k > _DENSE_CLUSTERS and widths @ widths > _WIDE * len(clusters)
+        if not dense and not self.wide:
             self.by_cluster = self.by_cluster.tocsr()
 
     def balance(self, leeway: float, patience: int) -> np.ndarray | None:
@@ -65,6 +67,10 @@ class Shares:
     def _slopes(self, appeal: np.ndarray, sums: np.ndarray, damping: np.ndarray) -> Slopes:
         """How fast each cluster loses rows as each price rises."""
         scales, odds = np.sqrt(self.copies) / sums, self.odds
+        if self.wide:
+            values = odds.data * np.repeat(scales, np.diff(odds.indptr)) * appeal.take(odds.indices)
+            shares = csr_array((values, odds.indices, odds.indptr), odds.shape)
+            return Factored(shares.T @ np.sqrt(self.copies) + damping, shares)
         if self.table is not None:
             scaled = self.table * scales[:, None]
             traded = scaled.T @ scaled
