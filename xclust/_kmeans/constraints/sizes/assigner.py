@@ -114,8 +114,7 @@ class Bounded(Assigner):
         labels, leads, n = start.labels.copy(), start.leads.copy(), len(self.free)
         turns = min(_MOST_TURNS, max(2, n // _LEAST_TURN))
         wanted = min(n - 1, max(_SAY_PER_MOVE * past.moved, n // turns))
-        nearness = _relative(leads, labels)
-        say = nearness <= np.partition(nearness, wanted)[wanted]
+        say = _nearest_a_boundary(start, wanted)
         say[past.passes % turns :: turns] = True
         limits = self.limits.less(np.bincount(labels[~say], minlength=len(start.prices)))
         part = start._replace(labels=labels[say], leads=leads[say])
@@ -124,10 +123,12 @@ class Bounded(Assigner):
         return Standing(labels, prices, leads, drift)
 
 
-def _relative(leads: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """To their cluster's mean: a wide cluster has long leads, but its boundaries also move far."""
+def _nearest_a_boundary(standing: Standing, count: int) -> np.ndarray:
+    """A mask, by leads over their cluster's mean: a wide one has long leads, but its boundaries move far."""
+    labels, leads = standing.labels, standing.leads
     sums = np.bincount(labels, np.where(leads < np.inf, leads, 0))
-    return leads * (np.bincount(labels) / np.where(sums > 0, sums, np.inf)).take(labels)
+    relative = leads * (np.bincount(labels) / np.where(sums > 0, sums, 1)).take(labels)
+    return relative <= np.partition(relative, count)[count]
 
 
 def _start(scanner: Scanner, listed: np.ndarray, limits: Limits) -> Standing:

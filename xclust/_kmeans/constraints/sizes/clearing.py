@@ -104,12 +104,8 @@ def _narrowed(market: Market, near: np.ndarray, enough: int) -> tuple[Market, np
     best, rows = market.firsts(market.slack()[0] == 0), offers.rows.take(near)
     homes, torn = offers.clusters.take(best), np.flatnonzero(np.bincount(rows, minlength=n) > 1)
     copies, own = market.copies.take(torn), homes.take(torn)
-    if (crowds := np.bincount(own, minlength=k)).max() >= 2 * enough:
-        # Rows that are now elsewhere may be all that their cluster can get, so few of those are no crowd.
-        now = offers.clusters.take(market.firsts(offers.taken > 0).take(torn))
-        kinds = 2 * now + (now != own)
-        crowds = np.minimum(crowds.take(own), np.bincount(kinds).take(kinds))
-        strides = np.maximum(crowds // (enough * copies), 1)
+    if np.bincount(own, minlength=k).max() >= 2 * enough:
+        strides = np.maximum(_crowds(market, torn, own) // (enough * copies), 1)
         sample = np.flatnonzero(one_in(strides, len(torn)))
         torn, own, copies = torn.take(sample), own.take(sample), (copies * strides).take(sample)
     held = (np.bincount(homes, market.copies, k) - np.bincount(own, copies, k)).astype(np.int64)
@@ -119,3 +115,13 @@ def _narrowed(market: Market, near: np.ndarray, enough: int) -> tuple[Market, np
     shared, limits = near.take(kept), Limits(market.limits.least - held, market.limits.most - held)
     part = Offers(rows.take(kept), *(column.take(shared) for column in offers[1:]))
     return Market(copies, part, market.prices, limits), best, shared
+
+
+def _crowds(market: Market, rows: np.ndarray, homes: np.ndarray) -> np.ndarray:
+    """How many of the `rows` are like each: in their `homes`, or in where they are now, if that is fewer.
+
+    The rows that would leave a cluster may be all that it can get, so a sample must not miss them.
+    """
+    now = market.offers.clusters.take(market.firsts(market.offers.taken > 0).take(rows))
+    kinds = 2 * now + (now != homes)
+    return np.minimum(np.bincount(homes).take(homes), np.bincount(kinds).take(kinds))

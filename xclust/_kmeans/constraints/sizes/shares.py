@@ -68,7 +68,8 @@ class Shares:
         """How fast each cluster loses rows as each price rises."""
         scales, odds = np.sqrt(self.copies) / sums, self.odds
         if self.wide:
-            values = odds.data * np.repeat(scales, np.diff(odds.indptr)) * appeal.take(odds.indices)
+            values = appeal.take(odds.indices) * odds.data
+            values *= np.repeat(scales, np.diff(odds.indptr))
             shares = csr_array((values, odds.indices, odds.indptr), odds.shape)
             return Factored(shares.T @ np.sqrt(self.copies) + damping, shares)
         if self.table is not None:
