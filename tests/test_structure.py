@@ -22,7 +22,8 @@ PACKAGES = sorted({module.rpartition(".")[0] for module in SOURCES} - {""})
 # A part of each of these packages imports only from the parts on earlier lines.
 LAYERS = {
     "xclust": [
-        {"_backends", "_files", "_memory", "_text", "_threads", "_types", "_version"},
+        {"_files", "_memory", "_text", "_threads", "_types", "_version"},
+        {"_backends"},
         {"_inputs", "_migration", "_shards"},
         {"_data"},
         {"_kernels"},

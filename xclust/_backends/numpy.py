@@ -2,14 +2,18 @@
 
 import mmap
 import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from xclust._backends.standard import Array, DType, Indexing, chunks
+from xclust._backends.standard import Array, DType, Indexing
+from xclust._threads import numpy_threads, run_tasks
 
 _FEW_ELEMENTS = 1 << 14  # below this, building a sparse matrix costs more than it saves
 _ONE_THREAD = 1 << 18  # multiplications: OpenBLAS leaves a product of no more to the caller's thread
+_NARROW = 33  # columns, with the one that a screen adds
+_FEWEST_SHARED = 3  # tiles: fewer are done about as soon as a thread wakes
 _FEW_TERMS = 512  # with more, such a product has too few columns to be fast
 
 
@@ -92,13 +96,26 @@ class NumPy(Indexing):
             array = np.concatenate([folded.reshape(-1, array.shape[1]), array[whole:]])
         return np.array([array.min(axis=0), array.max(axis=0)])
 
+    def for_each(
+        self, function: Callable[[slice], object], tiles: Iterable[slice], d: int, centers: int = 1
+    ) -> None:
+        """NumPy's loops take one thread, so tiles go side by side. In a wider job, BLAS holds the cores."""
+        tiles = list(tiles)
+        shared = len(tiles) >= _FEWEST_SHARED and d <= _NARROW and centers * d <= _FEW_TERMS
+        run_tasks(function, tiles, numpy_threads() if shared else 1)
+
     def product(self, terms: Array, columns: Array) -> Array:
         if terms.size > _FEW_TERMS:
             return terms @ columns
-        # Memory sets the pace here. Threads gain little, and on a busy machine wait long for each other.
-        result = np.empty((len(terms), columns.shape[1]), terms.dtype)
-        for piece in chunks(columns.shape[1], _ONE_THREAD // terms.size):
-            np.matmul(terms, columns[:, piece], out=result[:, piece])
+        # BLAS's threads gain little here, and on a busy machine wait long for each other. So it gets a stack
+        # of small products.
+        n, step = columns.shape[1], _ONE_THREAD // terms.size
+        result, whole = np.empty((len(terms), n), terms.dtype), n - n % step
+        stack, out = (
+            each[:, :whole].reshape(len(each), -1, step).swapaxes(0, 1) for each in (columns, result)
+        )
+        np.matmul(terms, stack, out=out)
+        np.matmul(terms, columns[:, whole:], out=result[:, whole:])
         return result
 
     def squared_lengths(self, rows: Array) -> Array:

@@ -4,7 +4,7 @@ Each other adapter overrides what its library does differently, or has a faster 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
@@ -204,6 +204,13 @@ class Backend:
             self.sum_by_label(self.take(values, rows[tile]) * factors[tile][:, None], labels[tile], count)
             for tile in chunks(labels.shape[0], max(count, self.tile_size(values) // values.shape[1]))
         )
+
+    def for_each(
+        self, function: Callable[[slice], object], tiles: Iterable[slice], d: int, centers: int = 1
+    ) -> None:
+        """Call `function` on `tiles` of rows, in any order or at once. It may multiply them by `centers`."""
+        for tile in tiles:
+            function(tile)
 
     def product(self, terms: Array, columns: Array) -> Array:
         """`terms @ columns`, for matrices of one dtype, where the columns are many."""

@@ -10,6 +10,7 @@ import pytest
 
 import xclust
 from tests.kmeans.support import mixture
+from xclust import _threads
 
 numba = pytest.importorskip("numba")
 
@@ -31,15 +32,22 @@ def python(code, cache):
     return done.stdout.split(), done.stderr
 
 
-@pytest.mark.parametrize("limit", ["none", "threadpoolctl", "torch", "numba"])
-def test_a_limit_on_threads_is_kept(limit, monkeypatch, request):
-    from xclust._kernels.runtime import threads
-
+@pytest.mark.parametrize(
+    ("path", "limit"),
+    [("fused", limit) for limit in ("none", "threadpoolctl", "torch", "numba")]
+    + [("portable", limit) for limit in ("none", "threadpoolctl", "OPENBLAS_NUM_THREADS")],
+)
+def test_a_limit_on_threads_is_kept(path, limit, monkeypatch, request):
     threadpoolctl, x, helpers = pytest.importorskip("threadpoolctl"), mixture(40_000, 8, 5), []
     if min(numba.config.NUMBA_NUM_THREADS, os.cpu_count()) < 2:
         pytest.skip("needs two cores")
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(threads, "submit", lambda pool, task: helpers.append(task) or pool.submit(task))
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        monkeypatch.delenv(f"{library}_NUM_THREADS", raising=False)
+    if limit.endswith("THREADS"):
+        monkeypatch.setenv(limit, "1")
+    with xclust.use_kernels(path):  # compiling and importing have a thread of their own
+        first = xclust.kmeans(x, 5, n_init=2, max_iter=3, random_state=0)
+    monkeypatch.setattr(_threads, "submit", lambda pool, *task: helpers.append(task) or pool.submit(*task))
     if limit in ("torch", "numba"):
         library = pytest.importorskip(limit)
         x, before = library.from_numpy(x) if limit == "torch" else x, library.get_num_threads()
@@ -47,10 +55,11 @@ def test_a_limit_on_threads_is_kept(limit, monkeypatch, request):
         library.set_num_threads(1)
     with (
         threadpoolctl.threadpool_limits(1 if limit == "threadpoolctl" else 2, "blas"),
-        xclust.use_kernels("fused"),
+        xclust.use_kernels(path),
     ):
-        xclust.kmeans(x, 5, n_init=2, max_iter=3)
+        again = xclust.kmeans(x, 5, n_init=2, max_iter=3, random_state=0)
     assert bool(helpers) == (limit == "none")
+    assert again.inertia == first.inertia
 
 
 def test_a_damaged_or_full_cache_costs_at_most_a_warning(tmp_path):

@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
-from xclust._backends import Array, namespace, pick, small_tile_size, small_tiles, sum_of_squares, to_float64
+from xclust._backends import (
+    Array,
+    backend_of,
+    namespace,
+    pick,
+    small_tile_size,
+    small_tiles,
+    sum_of_squares,
+    to_float64,
+)
 from xclust._data.block import Block
 from xclust._data.segments import Active
 
@@ -23,16 +32,19 @@ def labelled_costs(
             differences -= block.points(rows)
             costs[group, tile] = xp.reshape(reduce(differences), own.shape)
         return costs
-    for tile in small_tiles(n, d, centers):
+
+    def fill(tile: slice) -> None:
         points = block.points(tile)
         if labels is None:
             costs[0, tile] = reduce(points - flat[0, :])
-            continue
+            return
         indices = pick(labels[:, tile], active.device) + active.device[:, None] * k
         for group in small_tiles(len(active), points.shape[0] * d, centers):
             differences = xp.reshape(pick(flat, xp.reshape(indices[group, :], (-1,))), (-1, *points.shape))
             differences -= points
             costs[group, tile] = reduce(differences)
+
+    backend_of(costs).for_each(fill, small_tiles(n, d, centers), d)
     return costs
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from xclust._kernels.runtime.jit import kernel
-from xclust._kernels.runtime.threads import run_ranges, run_tasks, thread_count
+from xclust._kernels.runtime.threads import run_ranges, thread_count
+from xclust._threads import run_tasks
 
 _MOST_PRIVATE_BYTES = 1 << 28
 

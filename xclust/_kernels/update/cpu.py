@@ -21,9 +21,10 @@ from xclust._kernels.costs.cpu import (
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import exact_kernel, lean_kernel
 from xclust._kernels.runtime.lanes import LANES
-from xclust._kernels.runtime.threads import run_ranges, run_tasks, thread_count
+from xclust._kernels.runtime.threads import run_ranges, thread_count
 from xclust._kernels.state import Assignment, Rule, Step
 from xclust._kernels.update.portable import FloatSums
+from xclust._threads import run_tasks
 
 _STRIPE_ROWS = 8  # for each cluster: a shorter stripe takes less time than clearing and adding its sums
 _CACHED_BYTES = 1 << 19  # of rows: more would mean fewer turns, and leave the second cache

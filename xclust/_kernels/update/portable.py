@@ -1,6 +1,7 @@
 """Centres from labels, defined in the Array API."""
 
 from collections.abc import Callable
+from threading import Lock
 
 from xclust._backends import (
     Array,
@@ -44,15 +45,26 @@ class FloatSums:
                 self._all_terms = block, self._terms(block, slice(0, n))
             sums += xp.reshape(_change_by_product(self._all_terms[1], new, old, k), sums.shape)
         else:
-            by_label = backend_of(sums).scatters_floats
-            change = _change_by_label if by_label else _change_by_product
-            step = tile_size(sums) // max(limbs * width, len(active) * (2 if by_label else k))
-            (moved,) = xp.nonzero(xp.any(new != old, axis=0))
-            for part in chunks(moved.shape[0], max(k if by_label else 1, step)):
-                ends = pick(new.T, moved[part]).T, pick(old.T, moved[part]).T
-                sums += xp.reshape(change(self._terms(block, moved[part]), *ends, k), sums.shape)
+            self._follow_moved(block, new, old, sums)
         if sums is not self.sums:
             put(self.sums, active.device, sums)
+
+    def _follow_moved(self, block: Block, new: Array, old: Array, sums: Array) -> None:
+        """Update `sums` from the rows whose label changed. They are exact, so parts may come in any order."""
+        xp, backend, (count, k, limbs, width) = namespace(sums), backend_of(sums), sums.shape
+        by_label, lock = backend.scatters_floats, Lock()
+        change = _change_by_label if by_label else _change_by_product
+        (moved,) = xp.nonzero(xp.any(new != old, axis=0))
+
+        def add(part: slice) -> None:
+            ends = pick(new.T, moved[part]).T, pick(old.T, moved[part]).T
+            gain = change(self._terms(block, moved[part]), *ends, k)
+            with lock:
+                sums[...] += xp.reshape(gain, sums.shape)
+
+        step = tile_size(sums) // max(limbs * width, count * (2 if by_label else k))
+        step = step // 4 if on_host(sums) else step  # so that a part stays in the cache
+        backend.for_each(add, chunks(moved.shape[0], max(k if by_label else 1, step)), block.x.shape[1])
 
     def _terms(self, block: Block, rows: slice | Array) -> Array:
         xp, points, grid = namespace(self.sums), block.points(rows), self.grid

@@ -23,6 +23,7 @@ from xclust._kernels.shortlist import Shortlist
 from xclust._kernels.state import Frame, Rule
 from xclust._kmeans.rows.distances import Distance
 from xclust._kmeans.rows.rows import column_sizes
+from xclust._threads import run_tasks
 
 _MARGIN = 16  # rows are larger than their means: a wider frame is rebuilt less often, and has fewer digits
 _PROBE_CENTERS, _MOST_KEPT = 31, 8
@@ -63,7 +64,7 @@ def shortlist_for(centers: Any, rows: Query) -> Shortlist:
 
 def find_few(centers: Any, rows: Query, block: Block, n: int) -> tuple[Array, Array]:
     """`Shortlist.find` for rows that keep one CPU thread busy. Another looks for an edit meanwhile."""
-    from xclust._kernels.runtime.threads import run_tasks, thread_count
+    from xclust._kernels.runtime.threads import thread_count
 
     given, (kept, key) = as_array(centers), _place_of(centers, rows)
     found: dict[str, Any] = {}

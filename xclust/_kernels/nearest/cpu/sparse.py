@@ -12,7 +12,8 @@ from xclust._kernels.nearest.sparse import SparseRanks
 from xclust._kernels.runtime import lanes
 from xclust._kernels.runtime.jit import lean_kernel
 from xclust._kernels.runtime.lanes import LANES, aligned_zeros
-from xclust._kernels.runtime.threads import run_tasks, thread_count
+from xclust._kernels.runtime.threads import thread_count
+from xclust._threads import run_tasks
 
 _AHEAD = np.uint64(32)  # entries: a large panel is beyond the nearer caches, so its lines are asked for early
 

@@ -90,13 +90,16 @@ class ScreenedRows:
         # A last column of ones picks up each centre's half squared norm in the product.
         rows = xp.ones((d + 1, n) if by_columns else (n, d + 1), dtype=xp.float32, device=x.device)
         rows = rows.T if by_columns else rows
-        for tile in small_tiles(n, d, x):
+
+        def fill(tile: slice) -> None:
             origin = self.frame.origin
             if self.block.segments:
                 origin = pick(origin, xp.arange(tile.start, tile.stop, device=x.device) // self.block.length)
             rows[tile, :d] = self.scaling.of(
                 self.block.points(tile if only is None else only[tile]), origin, x
             )
+
+        backend_of(x).for_each(fill, small_tiles(n, d, x), d)
         return rows
 
     @cached_property

@@ -84,13 +84,17 @@ class ProductSearch(ScreenedRows):
 
         dtypes = (xp.int32, xp.float32, xp.float32) if with_scores else (xp.int32,)
         ranks = [xp.empty((count, n), dtype=dtype, device=terms.device) for dtype in dtypes]
-        for span in chunks(n, step * max(1, tile_size(terms) // (4 * count * ranking.width * step))):
+
+        def rank(span: slice) -> None:
             tiles = (slice(start, min(start + step, n)) for start in range(span.start, span.stop, step))
             found = ranking.rank(
                 map(scores_of, tiles), partial(self.limit, chosen(span), widest), with_scores
             )
             for whole, part in zip(ranks, found, strict=False):
                 whole[:, span] = xp.astype(part, whole.dtype, copy=False)
+
+        spans = chunks(n, step * max(1, tile_size(terms) // (4 * count * ranking.width * step)))
+        backend_of(flat).for_each(rank, spans, width, count * k)
         return Ranks(*ranks)
 
     def _screen_with_kept_scores(
