@@ -23,7 +23,7 @@ from xclust._kmeans.rows.opening import open_rows
 from xclust._kmeans.seeding.plus_plus import plus_plus_starts
 
 RESTARTS = "xclust, ten restarts"
-SECONDS_EACH = 4  # after which a contender gets no further seed
+SECONDS_EACH = 12  # after which a contender gets no further seed
 
 
 def faiss_centers(x: np.ndarray, k: int, seed: int) -> np.ndarray:
