@@ -67,6 +67,7 @@ PRIVATE = {
     "_nrt": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "_compile_for_args": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "FunctionCache": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
+    "_load_overload": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "_locator_classes": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "JITCodeLibrary": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),
     "get_arg_packer": ("_kernels.runtime.jit", "numba", (0, 62), (0, 68)),

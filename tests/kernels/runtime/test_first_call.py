@@ -188,3 +188,15 @@ def test_no_job_compiles_more_than_its_warm_up(monkeypatch):
         xclust.evaluate(np.arange(n) % 3, result.labels, x=x, scores="all")
     assert [event.data["dispatcher"].py_func.__name__ for _, event in compiled.buffer] == []
     assert names <= set(bill.USUAL_KERNELS)
+
+
+def test_cached_kernels_run_without_numbas_compiler():
+    names = "panels32", "narrow32", "blocks32", "costs32", "sums32", "seeds", "sparse", "pairs32"
+    for name in names:
+        compiling.compile_kernels(name)
+    code = f"""
+import sys, xclust
+from xclust._kernels.runtime.compiling import compile_kernels
+print(all(map(compile_kernels, {names})), "numba.np.linalg" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["True", "False"]

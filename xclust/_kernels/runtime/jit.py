@@ -11,6 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from numba.core import caching, codegen, compiler, datamodel
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic, typeof_impl
 
 from xclust._kernels.runtime.cache import folder, machine
@@ -53,7 +54,9 @@ class _ForgivingCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # numba would first import all that it can compile, which takes as long as the rest of loading.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # a cut or garbled pickle can raise anything
             with suppress(OSError):
                 self.flush()
@@ -218,3 +221,5 @@ def check_cache() -> None:
     """Raises if numba would not keep kernels in our folder."""
     if CpuKernel(check_cache).outer.stats.cache_path != str(folder() / machine()):
         raise RuntimeError("numba does not keep kernels where it is told to")
+    if not hasattr(_ForgivingCache, "_load_overload"):  # every kernel would seem damaged
+        raise RuntimeError("numba's cache has no _load_overload")
