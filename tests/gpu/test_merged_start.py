@@ -14,9 +14,9 @@ def test_replicates_share_a_budget_of_launches_and_waits(backend, rehearsed, mon
     """From the seeds to the starts. Seeding has a budget of its own."""
     x, merge, logs = backend.asarray(mixture(n, 8, 16)), starts.merged_starts, []
 
-    def logged(*arguments):
+    def logged(*arguments, **options):
         with rehearsed.logged() as log:
-            found = merge(*arguments)
+            found = merge(*arguments, **options)
         logs.append(log)
         return found
 

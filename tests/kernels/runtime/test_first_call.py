@@ -197,6 +197,6 @@ def test_cached_kernels_run_without_numbas_compiler():
     code = f"""
 import sys, xclust
 from xclust._kernels.runtime.compiling import compile_kernels
-print(all(map(compile_kernels, {names})), "numba.np.linalg" in sys.modules)
+print(all(map(compile_kernels, {names})), "numba.cpython.heapq" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["True", "False"]
