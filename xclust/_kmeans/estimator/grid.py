@@ -33,8 +33,6 @@ class Grid(NamedTuple):
         return cls(codes, squares, scale)
 
     def only(self, points: slice | np.ndarray) -> "Grid":
-        if isinstance(points, slice):
-            return Grid(self.codes[points, :], self.squares[points], self.scale)
         return Grid(pick(self.codes, points), pick(self.squares, points), self.scale)
 
     def between(self, some: slice | np.ndarray, others: slice) -> Array:

@@ -11,11 +11,10 @@ from xclust._backends import Array, pick
 from xclust._kmeans.estimator.floors import Costs
 from xclust._kmeans.estimator.grid import Grid
 from xclust._kmeans.merging.partners import Partners
-from xclust._kmeans.merging.ward import merge_clusters
+from xclust._kmeans.merging.ward import LIGHTEST, merge_clusters
 
 _LARGEST_TABLE = 2048  # clusters: 32 MB
 _CLEAR_OF_ROUNDING = 1e6  # the dearest merge costs so many times more than rounding could make of nothing
-_LIGHTEST = 1e-150  # of the heaviest cluster: a lighter one counts as this, so that its inverse is finite
 
 
 def ward_groups(means: Array, weights: np.ndarray, k: int, floors: np.ndarray) -> np.ndarray:
@@ -26,7 +25,7 @@ def ward_groups(means: Array, weights: np.ndarray, k: int, floors: np.ndarray) -
     live, groups = np.flatnonzero(weights), np.zeros(len(weights), np.int64)
     merges, homes = len(live) - k, live
     if merges > 0:
-        old, weights = live[live < len(floors)], np.maximum(weights, weights.max() * _LIGHTEST)
+        old, weights = live[live < len(floors)], np.maximum(weights, weights.max() * LIGHTEST)
         homes, floors[old] = _homes(pick(means, live), weights[live], merges, floors[old])
     groups[live] = np.unique(homes, return_inverse=True)[1]
     return groups

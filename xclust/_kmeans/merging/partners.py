@@ -92,6 +92,8 @@ class Partners:
         spans = move_like(inverses.reshape(count, 1, m), self.means)
         offsets, most = xp.reshape(self._offsets, (count, m, d)), tile_size(self.means) // (4 * m)
         step = min(listed.shape[1], max(_PRODUCT_ROWS, most))
+        if upwards:  # the greatest inverse weight that each cluster's partner may have
+            widest = np.maximum(inverses, np.repeat(inverses[self._runners_up()], m))
         for group in chunks(count, max(1, most // step)):
             for tile in chunks(listed.shape[1], step):
                 own = listed[group, tile]
@@ -103,8 +105,8 @@ class Partners:
                 floors += own_squares
                 floors /= own_spans + spans[group, ...]
                 if upwards:
-                    widest = np.maximum(inverses[own], inverses[self._runners_up()[group, None]])[..., None]
-                    floors = xp.where(spans[group, ...] > move_like(widest, floors), xp.inf, floors)
+                    too_light = spans[group, ...] > move_like(widest[own][..., None], floors)
+                    floors = xp.where(too_light, xp.inf, floors)
                 floors = strike_out(floors, move_like(np.arange(own.size) * m + own.ravel() % m, floors))
                 least = xp.min(floors, axis=2, keepdims=True)
                 # The best floor is low by twice the roundoff of |a|² + |b|², and |b|² ≤ 2|a|² + 2|a - b|².

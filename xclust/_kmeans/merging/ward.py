@@ -16,7 +16,7 @@ from xclust._kmeans.merging.partners import Partners
 # rounds, each makes at least a quarter of the merges that are left. A cluster then joins only one that is
 # no lighter, or heavy ones would be joined to each other through the light one that they all want.
 _PATIENCE = 24
-_LIGHTEST = 1e-150  # of the heaviest cluster: a lighter one counts as this, so that its inverse is finite
+LIGHTEST = 1e-150  # of the heaviest cluster: a lighter one counts as this, so that its inverse is finite
 
 
 class Merged(NamedTuple):
@@ -38,7 +38,7 @@ def merge_clusters(means: Array, weights: np.ndarray, k: int) -> Merged:
     """Merge each problem's m clusters into at most `k`. No problem's result depends on another's."""
     (count, m), heaviest = weights.shape, weights.max(axis=1, keepdims=True)
     unit = np.ldexp(1.0, np.frexp(heaviest)[1] - 1)
-    clusters = Partners(means, np.where(weights > 0, np.maximum(weights / unit, _LIGHTEST), 0.0))
+    clusters = Partners(means, np.where(weights > 0, np.maximum(weights / unit, LIGHTEST), 0.0))
     every = np.arange(count * m)
     homes, partners, stale = every, every.copy(), np.ones(count * m, dtype=bool)
     least = np.zeros(count * m)  # the cost of joining the partner; if that is stale, a floor under it
