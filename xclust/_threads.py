@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 library_limit: ContextVar[int | None] = ContextVar("xclust_thread_limit", default=None)
-_MOST_IN_NUMPY = 4  # threads: each holds the GIL between its loops, so more would wait for it
+MOST_IN_NUMPY = 4  # threads: each holds the GIL between its loops, so more would wait for it
 
 
 @contextmanager
@@ -36,11 +36,16 @@ def caller_limits(variables: Sequence[str] = ("OMP_NUM_THREADS",)) -> list[int]:
     return [limit for limit in limits if limit]
 
 
-def numpy_threads() -> int:
-    """How many threads may share NumPy's own loops."""
+def usable_cores() -> int:
+    """How many cores the caller leaves to NumPy."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     variables = [f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
-    return min(_MOST_IN_NUMPY, cores, *caller_limits(variables))
+    return min([cores, *caller_limits(variables)])
+
+
+def numpy_threads() -> int:
+    """How many threads may share NumPy's own loops."""
+    return min(MOST_IN_NUMPY, usable_cores())
 
 
 @cache

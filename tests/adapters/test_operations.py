@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.rehearsal import gpus
-from xclust._backends import backend_of, cityblock_distances, pick, put, sum_by_label, to_host
+from xclust._backends import backend_of, chunks, cityblock_distances, pick, put, sum_by_label, to_host
 
 pytestmark = pytest.mark.usefixtures("computes_itself")
 
@@ -95,9 +95,19 @@ def test_product_roundoff_covers_truncating_both_factors(backend, setting, bits,
     assert roundoff == 0 if bits is None else (1 + 2.0**-bits) ** 2 - 1 <= roundoff < 2.0 ** (2 - bits)
 
 
-@pytest.mark.parametrize(("k", "n"), [(16, 1), (16, 4001), (60, 700)])
-def test_a_product_covers_every_column(backend, k, n):
+@pytest.mark.parametrize(("d", "k", "n"), [(8, 16, 1), (8, 301, 1500), (100, 200, 700), (700, 36, 128)])
+def test_held_rows_give_every_product(backend, d, k, n, monkeypatch):
+    monkeypatch.setattr("xclust._backends.numpy._in_panels", lambda d: True)  # whatever this CPU is
+    monkeypatch.setattr("xclust._backends.numpy._multiplies_unpacked", lambda: True)
     rng = np.random.default_rng(0)
-    terms, rows = rng.integers(-9, 9, (k, 9)), rng.integers(-9, 9, (n, 9))
+    terms, rows = rng.integers(-9, 9, (k, d + 1)), rng.integers(-9, 9, (n, d))
     left, right = (backend.asarray(np.float32(each)) for each in (terms, rows))
-    np.testing.assert_array_equal(backend.to_numpy(backend_of(left).product(left, right.T)), terms @ rows.T)
+    expected, adapter = terms[:, :d] @ rows.T + terms[:, d:], backend_of(left)
+    held = adapter.held_rows(n, d, right, 10**6)
+    for tile in chunks(n, 2 * max(held.unit, 64)):
+        held.store(tile, right[tile, :])
+    for tile in (slice(0, n), slice(n // 3, n - n // 5)):
+        np.testing.assert_array_equal(backend.to_numpy(held.product(left, tile)), expected[:, tile])
+    few = min(n, 90)
+    found = adapter.product(left[None, :, :d], right[None, :few, :].mT)
+    np.testing.assert_array_equal(backend.to_numpy(found), [terms[:, :d] @ rows[:few].T])

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from xclust._backends.held import HeldRows as HeldRows
 from xclust._backends.standard import Array, Backend, DType, StandIn, chunks
 
 P = ParamSpec("P")
@@ -156,6 +157,11 @@ def tiles(count: int, width: int, like: Array) -> Iterator[slice]:
 def small_tile_size(like: Array) -> int:
     """For elementwise float64 work, which on a CPU is fastest within the second-level cache."""
     return min(tile_size(like), 1 << 15) if on_host(like) else tile_size(like)
+
+
+def shared_tile_size(like: Array) -> int:
+    """For such work in `Backend.for_each`. In smaller tiles, threads would mostly wait for the GIL."""
+    return min(tile_size(like), 1 << 17) if on_host(like) else tile_size(like)
 
 
 def small_tiles(count: int, width: int, like: Array) -> Iterator[slice]:

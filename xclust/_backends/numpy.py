@@ -3,18 +3,39 @@
 import mmap
 import sys
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from xclust._backends.standard import Array, DType, Indexing
-from xclust._threads import numpy_threads, run_tasks
+from xclust._backends.held import KERNEL_TERMS, HeldRows, Panels
+from xclust._backends.standard import Array, DType, Indexing, chunks
+from xclust._threads import MOST_IN_NUMPY, numpy_threads, run_tasks, usable_cores
 
 _FEW_ELEMENTS = 1 << 14  # below this, building a sparse matrix costs more than it saves
 _ONE_THREAD = 1 << 18  # multiplications: OpenBLAS leaves a product of no more to the caller's thread
-_NARROW = 33  # columns, with the one that a screen adds
+_UNPACKED = 10**6  # with AVX-512 it does so up to here, and reads both factors where they are
+_NARROW, _WIDEST = 32, 2048  # columns: ranking outweighs the product; a panel fills the second-level cache
 _FEWEST_SHARED = 3  # tiles: fewer are done about as soon as a thread wakes
-_FEW_TERMS = 512  # with more, such a product has too few columns to be fast
+_FEWEST_IN_PANELS = 1024  # rows: fewer make too few tiles, so the cores are left to BLAS
+
+
+@cache
+def _multiplies_unpacked() -> bool:
+    build = np.show_config("dicts")
+    blas = build["Build Dependencies"]["blas"].get("name", "")
+    return "openblas" in blas and bool(
+        {"AVX512_SKX", "X86_V4"} & {*build["SIMD Extensions"].get("found", ())}
+    )
+
+
+def _small_product() -> int:
+    return _UNPACKED if _multiplies_unpacked() else _ONE_THREAD
+
+
+def _in_panels(d: int) -> bool:
+    """Whether small products on our threads beat large ones on BLAS's, which can use more cores."""
+    return d <= _NARROW or (d <= _WIDEST and _multiplies_unpacked() and usable_cores() <= MOST_IN_NUMPY)
 
 
 class NumPy(Indexing):
@@ -96,27 +117,25 @@ class NumPy(Indexing):
             array = np.concatenate([folded.reshape(-1, array.shape[1]), array[whole:]])
         return np.array([array.min(axis=0), array.max(axis=0)])
 
-    def for_each(
-        self, function: Callable[[slice], object], tiles: Iterable[slice], d: int, centers: int = 1
-    ) -> None:
-        """NumPy's loops take one thread, so tiles go side by side. In a wider job, BLAS holds the cores."""
+    def for_each(self, function: Callable[[slice], object], tiles: Iterable[slice], d: int) -> None:
+        """NumPy's loops take one thread, so tiles go side by side, unless BLAS's threads hold the cores."""
         tiles = list(tiles)
-        shared = len(tiles) >= _FEWEST_SHARED and d <= _NARROW and centers * d <= _FEW_TERMS
-        run_tasks(function, tiles, numpy_threads() if shared else 1)
+        run_tasks(function, tiles, numpy_threads() if len(tiles) >= _FEWEST_SHARED and _in_panels(d) else 1)
+
+    def held_rows(self, n: int, d: int, like: Array, among: int) -> HeldRows:
+        if among < _FEWEST_IN_PANELS or not _in_panels(d):
+            return super().held_rows(n, d, like, among)
+        return Panels(n, d, 512 if d <= _NARROW else 64, _small_product())
 
     def product(self, terms: Array, columns: Array) -> Array:
-        if terms.size > _FEW_TERMS:
+        """In small pieces where the columns are few. Once woken, BLAS's threads spin on our tiles' cores."""
+        k, d = terms.shape[-2:]
+        if k * d * columns.shape[-1] <= _ONE_THREAD or not _in_panels(d):
             return terms @ columns
-        # BLAS's threads gain little here, and on a busy machine wait long for each other. So it gets a stack
-        # of small products.
-        n, step = columns.shape[1], _ONE_THREAD // terms.size
-        result, whole = np.empty((len(terms), n), terms.dtype), n - n % step
-        stack, out = (
-            each[:, :whole].reshape(len(each), -1, step).swapaxes(0, 1) for each in (columns, result)
-        )
-        np.matmul(terms, stack, out=out)
-        np.matmul(terms, columns[:, whole:], out=result[:, whole:])
-        return result
+        if (step := _small_product() // (d * columns.shape[-1])) < KERNEL_TERMS:
+            return terms @ columns
+        columns = np.ascontiguousarray(columns)
+        return np.concatenate([terms[..., part, :] @ columns for part in chunks(k, step)], axis=-2)
 
     def squared_lengths(self, rows: Array) -> Array:
         return np.einsum("...i,...i->...", rows, rows)  # vecdot calls BLAS once a row, slow for short ones

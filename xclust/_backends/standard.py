@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xclust._backends.held import HeldRows
+
 Array: TypeAlias = Any
 DType: TypeAlias = Any
 # What copies host rows on another thread, and what hands the copy to the caller's stream.
@@ -205,15 +207,17 @@ class Backend:
             for tile in chunks(labels.shape[0], max(count, self.tile_size(values) // values.shape[1]))
         )
 
-    def for_each(
-        self, function: Callable[[slice], object], tiles: Iterable[slice], d: int, centers: int = 1
-    ) -> None:
-        """Call `function` on `tiles` of rows, in any order or at once. It may multiply them by `centers`."""
+    def for_each(self, function: Callable[[slice], object], tiles: Iterable[slice], d: int) -> None:
+        """Call `function` on `tiles` of rows that have `d` columns, in any order or at once."""
         for tile in tiles:
             function(tile)
 
+    def held_rows(self, n: int, d: int, like: Array, among: int) -> HeldRows:
+        """Room for `n` rows. If their products go through `for_each`, `among` counts all its tiles' rows."""
+        return HeldRows(self.xp, n, d, like.device, by_columns=self.on_host(like))
+
     def product(self, terms: Array, columns: Array) -> Array:
-        """`terms @ columns`, for matrices of one dtype, where the columns are many."""
+        """`terms @ columns` in one dtype, for a job whose tiles go through `for_each`."""
         return terms @ columns
 
     def squared_lengths(self, rows: Array) -> Array:

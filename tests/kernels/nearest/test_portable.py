@@ -90,3 +90,19 @@ def test_rows_that_keep_their_standing_follow_the_naive_loop(backend, fill, metr
         backend.to_numpy(result.replicate_centers), [each[1] for each in expected], rtol=1e-6, atol=1e-6
     )
     assert sum(screened) < 0.6 * len(x) * sum(each[3] for each in expected)
+
+
+@pytest.mark.parametrize("panels", [False, True])
+@pytest.mark.parametrize(("d", "k", "budget"), [(5, 9, 0), (5, 70, 0), (70, 40, 1 << 26), (70, 70, 0)])
+def test_tiles_side_by_side_follow_the_naive_loop(backend, panels, d, k, budget, monkeypatch):
+    if backend.library != "numpy":
+        pytest.skip("only NumPy's tiles have threads")
+    monkeypatch.setattr("xclust._backends.numpy._in_panels", lambda d: panels)
+    monkeypatch.setattr("xclust._backends.numpy.numpy_threads", lambda: 3)
+    monkeypatch.setattr("xclust._backends.standard.HOST_TILE", 1 << 13)
+    monkeypatch.setattr(portable, "SCORES_BUDGET", budget)
+    x = np.round(4 * mixture(2101, d, 30, spread=0.5))
+    starts = x[: 2 * k].reshape(2, k, -1)
+    result = xclust.kmeans(x, k, init=starts, tol=0)
+    expected = [naive_lloyd(x, start)[1] for start in starts]
+    np.testing.assert_allclose(result.replicate_centers, expected, rtol=1e-6, atol=1e-6)

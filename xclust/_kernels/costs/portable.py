@@ -6,10 +6,11 @@ from functools import partial
 from xclust._backends import (
     Array,
     backend_of,
+    chunks,
     namespace,
     pick,
+    shared_tile_size,
     small_tile_size,
-    small_tiles,
     sum_of_squares,
     to_float64,
 )
@@ -33,18 +34,20 @@ def labelled_costs(
             costs[group, tile] = xp.reshape(reduce(differences), own.shape)
         return costs
 
+    step = max(1, shared_tile_size(centers) // d)
+
     def fill(tile: slice) -> None:
         points = block.points(tile)
         if labels is None:
             costs[0, tile] = reduce(points - flat[0, :])
             return
         indices = pick(labels[:, tile], active.device) + active.device[:, None] * k
-        for group in small_tiles(len(active), points.shape[0] * d, centers):
+        for group in chunks(len(active), max(1, step // points.shape[0])):
             differences = xp.reshape(pick(flat, xp.reshape(indices[group, :], (-1,))), (-1, *points.shape))
             differences -= points
             costs[group, tile] = reduce(differences)
 
-    backend_of(costs).for_each(fill, small_tiles(n, d, centers), d)
+    backend_of(costs).for_each(fill, chunks(n, step), d)
     return costs
 
 

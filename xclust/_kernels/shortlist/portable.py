@@ -45,7 +45,7 @@ class Screened:
 
     def _find(self, block: Block, n: int) -> tuple[Array, Array]:
         xp, (count, d), rows = namespace(self.terms), block.x.shape, ScreenedRows(block, self.frame)
-        scores = self.terms @ rows.rows.T
+        scores = rows.scores(self.terms, slice(0, count))
         # n columns of a grid have n different centres, so their n-th least minimum bounds the n-th score.
         lines = self.lines if 2 * n * self.lines <= scores.shape[0] else 1
         minima = xp.min(xp.reshape(scores, (lines, -1, count)), axis=0)

@@ -54,17 +54,19 @@ class FloatSums:
         xp, backend, (count, k, limbs, width) = namespace(sums), backend_of(sums), sums.shape
         by_label, lock = backend.scatters_floats, Lock()
         change = _change_by_label if by_label else _change_by_product
-        (moved,) = xp.nonzero(xp.any(new != old, axis=0))
+        (moved,) = xp.nonzero(xp.any(new != old, axis=0) if count > 1 else new[0, :] != old[0, :])
+        everyone = moved.shape[0] == new.shape[1]  # as in a first pass, which then needs no gathering
 
         def add(part: slice) -> None:
-            ends = pick(new.T, moved[part]).T, pick(old.T, moved[part]).T
-            gain = change(self._terms(block, moved[part]), *ends, k)
+            rows = part if everyone else moved[part]
+            gain = change(self._terms(block, rows), pick(new.T, rows).T, pick(old.T, rows).T, k)
             with lock:
                 sums[...] += xp.reshape(gain, sums.shape)
 
         step = tile_size(sums) // max(limbs * width, count * (2 if by_label else k))
         step = step // 4 if on_host(sums) else step  # so that a part stays in the cache
-        backend.for_each(add, chunks(moved.shape[0], max(k if by_label else 1, step)), block.x.shape[1])
+        least = count * k if by_label else 1  # rows: with fewer, adding a part's sums would outweigh them
+        backend.for_each(add, chunks(moved.shape[0], max(least, step)), block.x.shape[1])
 
     def _terms(self, block: Block, rows: slice | Array) -> Array:
         xp, points, grid = namespace(self.sums), block.points(rows), self.grid
@@ -111,7 +113,7 @@ def _change_by_label(terms: Array, new: Array, old: Array, k: int) -> Array:
         labelled = ends >= 0
         clusters, signs = xp.where(labelled, ends, 0), xp.astype(labelled, xp.float64)
         signs[1::2] *= -1
-        sources = xp.arange(ends.shape[0], device=terms.device) // 2
+        sources = xp.arange(ends.shape[0], device=terms.device) >> 1
     else:
         (entries,) = xp.nonzero(xp.reshape((ends[:, :, :1] != ends[:, :, 1:]) & (ends >= 0), (-1,)))
         pairs = entries // 2

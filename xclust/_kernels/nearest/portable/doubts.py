@@ -4,6 +4,7 @@ import numpy as np
 
 from xclust._backends import (
     Array,
+    backend_of,
     chunks,
     move_like,
     namespace,
@@ -63,7 +64,7 @@ def _nearest(points: Array, centers: Array, origin: Array) -> Array:
     xp, (_, count, d), k = namespace(points), points.shape, centers.shape[1]
     rows, others = points - origin, centers - origin
     squares = squared_lengths(others)
-    scores = others @ rows.mT
+    scores = backend_of(others).product(others, rows.mT)
     scores *= -1
     scores += squares[..., None] / 2
     roundoff = 4 * (d + 8) * 2.0**-53  # a product's, and that of the direct differences that define a tie

@@ -9,7 +9,7 @@ import numpy as np
 from xclust._backends import Array, move_like, namespace
 from xclust._kernels.nearest.portable.scores import FAR
 
-LEAST_GRID = 64  # centres: with fewer, one pass over the scores beats two over a grid of them
+LEAST_GRID = 36  # centres: with fewer, one pass over the scores beats two over a grid of them
 
 
 class Ranks(NamedTuple):

@@ -5,14 +5,14 @@ from functools import cached_property
 
 from xclust._backends import (
     Array,
+    HeldRows,
     backend_of,
+    chunks,
     move_like,
     namespace,
-    on_host,
     pick,
-    small_tiles,
+    shared_tile_size,
     squared_lengths,
-    tiles,
 )
 from xclust._data.block import Block
 from xclust._kernels.state import HEADROOM, Frame
@@ -69,44 +69,48 @@ class FrameScaling:
 
 
 class ScreenedRows:
-    """Holds a float32 copy of a block, in the frame's coordinates."""
+    """Holds a float32 copy of a block, in the frame's coordinates. `among` is as for `Backend.held_rows`."""
 
-    def __init__(self, block: Block, frame: Frame) -> None:
-        self.block, self.frame, self.scaling = block, frame, FrameScaling(frame)
+    def __init__(self, block: Block, frame: Frame, among: int = 0) -> None:
+        self.block, self.frame, self.scaling, self._among = block, frame, FrameScaling(frame), among
 
     @cached_property
-    def rows(self) -> Array:
-        # With few centres, a CPU's product spends its time packing the rows, which is quickest by columns.
-        # A batch gathers its rows in every pass.
-        return self._framed(None, by_columns=on_host(self.block.x) and not self.block.segments)
-
-    def at(self, rows: slice | Array) -> Array:
-        """Some of `rows`. Scattered ones are framed again, as each entry in a column would miss the cache."""
-        return self.rows[rows, :] if isinstance(rows, slice) else self._framed(rows, by_columns=False)
-
-    def _framed(self, only: Array | None, by_columns: bool) -> Array:
+    def _all(self) -> tuple[HeldRows, Array]:
         x = self.block.x
-        xp, n, d = namespace(x), (x if only is None else only).shape[0], x.shape[1]
-        # A last column of ones picks up each centre's half squared norm in the product.
-        rows = xp.ones((d + 1, n) if by_columns else (n, d + 1), dtype=xp.float32, device=x.device)
-        rows = rows.T if by_columns else rows
+        squares = namespace(x).empty(x.shape[0], dtype=namespace(x).float32, device=x.device)
+        return self._framed(None, squares), squares
+
+    @property
+    def held(self) -> HeldRows:
+        return self._all[0]
+
+    @property
+    def squares(self) -> Array:
+        return self._all[1]
+
+    def scores(self, terms: Array, rows: slice | Array) -> Array:
+        """The (m, rows) scores. Scattered rows are framed again, as each held entry would miss the cache."""
+        if isinstance(rows, slice):
+            return self.held.product(terms, rows)
+        return self._framed(rows).product(terms, slice(0, rows.shape[0]))
+
+    def _framed(self, only: Array | None, squares: Array = None) -> HeldRows:
+        x, segments = self.block.x, self.block.segments
+        xp, backend, n, d = namespace(x), backend_of(x), (x if only is None else only).shape[0], x.shape[1]
+        # A batch gathers its rows in every pass.
+        held = HeldRows(xp, n, d, x.device) if segments else backend.held_rows(n, d, x, self._among)
 
         def fill(tile: slice) -> None:
             origin = self.frame.origin
-            if self.block.segments:
+            if segments:
                 origin = pick(origin, xp.arange(tile.start, tile.stop, device=x.device) // self.block.length)
-            rows[tile, :d] = self.scaling.of(
-                self.block.points(tile if only is None else only[tile]), origin, x
-            )
+            rows = self.scaling.of(self.block.points(tile if only is None else only[tile]), origin, x)
+            held.store(tile, rows)
+            if squares is not None:
+                squares[tile] = squared_lengths(rows)
 
-        backend_of(x).for_each(fill, small_tiles(n, d, x), d)
-        return rows
-
-    @cached_property
-    def squares(self) -> Array:
-        n, d = self.rows.shape
-        parts = [squared_lengths(self.rows[tile, :-1]) for tile in tiles(n, d, self.rows)]
-        return namespace(self.rows).concat(parts)
+        backend.for_each(fill, chunks(n, max(1, shared_tile_size(x) // (d * held.unit)) * held.unit), d)
+        return held
 
     def limit(self, rows: slice | Array, widest: Array, best: Array) -> Array:
         """`limit_of` for the float32 scores of these `rows`.

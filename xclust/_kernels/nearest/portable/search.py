@@ -14,15 +14,16 @@ from xclust._backends import (
     sum_of_squares,
     tile_size,
 )
+from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.nearest.portable.doubts import settle
-from xclust._kernels.nearest.portable.ranking import LEAST_GRID, Ranking, Ranks
+from xclust._kernels.nearest.portable.ranking import Ranking, Ranks
 from xclust._kernels.nearest.portable.scores import ScreenedRows
-from xclust._kernels.nearest.portable.skips import KeptScores, TopScores, changed_among, rows_in_a_tile
-from xclust._kernels.state import TINY, Assignment
+from xclust._kernels.nearest.portable.skips import SCORES_BUDGET, KeptScores, TopScores, changed_among
+from xclust._kernels.state import TINY, Assignment, Frame
 
-SCORES_BUDGET = 64 << 20  # bytes: more would keep the scores of larger jobs, and break the bound on scratch
 _WIDE = 64  # with fewer columns, a score is computed as fast as it is fetched
+_MANY = 64  # centres: fewer are scored as fast as two scores a row are followed
 _MOST_CHANGED = 0.6  # of the centres: with more, scoring those and then the rows left open saves nothing
 
 
@@ -33,21 +34,24 @@ class _Tops(dict[int, TopScores]):
 class ProductSearch(ScreenedRows):
     """The search in one block."""
 
+    def __init__(self, block: Block, frame: Frame) -> None:
+        super().__init__(block, frame, among=block.length)
+
     def assign(self, centers: Array, active: Active, labels: Assignment) -> None:
         n, (replicates, k, d) = self.block.x.shape[0], centers.shape
         centers, origin = active.of(centers), self.frame.origin
         if n * d * k * replicates <= TINY and not self.block.segments:
             labels.store(active, self._measure_all(centers))
             return
-        ranking = Ranking(k, self.rows)
+        ranking = Ranking(k, self.block.x)
         origin = pick(origin, active.device)[:, None, :] if self.block.segments else origin
-        terms, widest = self.scaling.terms(centers, origin, ranking.padded_k, self.rows)
-        may_skip = labels.may_cache and on_host(self.rows)
+        terms, widest = self.scaling.terms(centers, origin, ranking.padded_k, self.block.x)
+        may_skip = labels.may_cache and on_host(self.block.x)
         if self.block.segments:
             found = self._screen_batch(ranking, terms, widest, active)
         elif may_skip and d >= _WIDE and 4 * replicates * k * n <= SCORES_BUDGET:
             found = self._screen_with_kept_scores(ranking, terms, widest, active, labels)
-        elif may_skip and k >= LEAST_GRID:
+        elif may_skip and k >= _MANY:
             found = self._screen_with_tops(ranking, terms, widest, active, labels.remembered(_Tops, _Tops))
         else:
             found = self._screen(ranking, terms, widest).winners
@@ -72,15 +76,15 @@ class ProductSearch(ScreenedRows):
         Scores are made a tile of rows at a time. Their minima are smaller, so are ranked a span at a time.
         """
         xp, (count, k, width) = namespace(terms), terms.shape
-        n, flat = (self.rows if only is None else only).shape[0], xp.reshape(terms, (-1, width))
-        step = kept.step if kept else rows_in_a_tile(count * k, terms)
+        n, flat = (self.block.x if only is None else only).shape[0], xp.reshape(terms, (-1, width))
+        step = kept.step if kept else self.held.step(count * k, tile_size(terms))
 
         def chosen(part: slice) -> slice | Array:
             return part if only is None else only[part]
 
         def scores_of(tile: slice) -> Array:
-            scores = kept.of(tile) if kept else backend_of(flat).product(flat, self.at(chosen(tile)).T)
-            return xp.reshape(scores, (count, k, -1))
+            product = partial(self.scores, rows=chosen(tile))
+            return xp.reshape(kept.of(tile, product) if kept else product(flat), (count, k, -1))
 
         dtypes = (xp.int32, xp.float32, xp.float32) if with_scores else (xp.int32,)
         ranks = [xp.empty((count, n), dtype=dtype, device=terms.device) for dtype in dtypes]
@@ -94,7 +98,7 @@ class ProductSearch(ScreenedRows):
                 whole[:, span] = xp.astype(part, whole.dtype, copy=False)
 
         spans = chunks(n, step * max(1, tile_size(terms) // (4 * count * ranking.width * step)))
-        backend_of(flat).for_each(rank, spans, width, count * k)
+        backend_of(flat).for_each(rank, spans, width - 1)
         return Ranks(*ranks)
 
     def _screen_with_kept_scores(
@@ -102,7 +106,7 @@ class ProductSearch(ScreenedRows):
     ) -> Array:
         flat = namespace(terms).reshape(terms, (-1, terms.shape[2]))
         kept = labels.remembered(
-            KeptScores, lambda: KeptScores(self.rows, rows_in_a_tile(flat.shape[0], flat))
+            KeptScores, lambda: KeptScores(self.held.step(flat.shape[0], tile_size(flat)))
         )
         kept.follow(flat, active.host)
         return self._screen(ranking, terms, widest, kept=kept).winners
@@ -122,8 +126,8 @@ class ProductSearch(ScreenedRows):
             states = [Ranks(each.labels, each.own, each.rest) for each in known]
         for place, top in enumerate(known):
             own = slice(place, place + 1)
-            top.rescore(self.rows, terms[place, ...], changes[place])
-            limit = self.limit(slice(0, self.rows.shape[0]), widest[own, :], top.own[None, :])
+            top.rescore(self.held, terms[place, ...], changes[place])
+            limit = self.limit(slice(0, self.block.length), widest[own, :], top.own[None, :])
             (open_rows,) = xp.nonzero(top.rest <= limit[0, :])
             if open_rows.shape[0]:
                 found = self._screen(
@@ -140,7 +144,7 @@ class ProductSearch(ScreenedRows):
         xp, (count, k, width) = namespace(terms), terms.shape
         found = xp.empty((count, self.block.length), dtype=xp.int32, device=terms.device)
         for group, tile, rows in self.block.pieces(active, tile_size(terms) // max(k, width)):
-            own = xp.reshape(pick(self.rows, rows), (group.stop - group.start, -1, width))
+            own = xp.reshape(pick(self.held.matrix, rows), (group.stop - group.start, -1, width))
             ranks = ranking.rank(
                 [terms[group, ...] @ own.mT], partial(self.limit, rows, widest[group, :]), False
             )

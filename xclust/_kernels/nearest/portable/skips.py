@@ -3,23 +3,15 @@
 `KeptScores` keeps every score, where they fit. A `TopScores` keeps two for each row.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from xclust._backends import Array, chunks, namespace, pick, put, tile_size
+from xclust._backends import Array, HeldRows, backend_of, chunks, namespace, pick, put, tile_size
 from xclust._kernels.nearest.portable.scores import FAR
 
-_PRODUCT_ROWS = 1024  # a matrix product on fewer rows spends its time packing the centres
-_LINE = 16  # scores in a cache line
-
-
-def rows_in_a_tile(centers: int, like: Array) -> int:
-    """How many rows to score at once."""
-    budget = tile_size(like)
-    rows = max(budget // centers, min(_PRODUCT_ROWS, 16 * budget // centers), 1)
-    # An odd number of cache lines: at a power of two, all centres' scores would compete for the same places.
-    return rows if rows < 2 * _LINE else ((rows // _LINE - 1) | 1) * _LINE
+SCORES_BUDGET = 64 << 20  # bytes: more would keep the scores of larger jobs, and break the bound on scratch
 
 
 def changed_among(terms: Array, before: Array) -> Array:
@@ -30,8 +22,8 @@ def changed_among(terms: Array, before: Array) -> Array:
 class KeptScores:
     """Every score, by tile of `step` rows."""
 
-    def __init__(self, rows: Array, step: int) -> None:
-        self.rows, self.step = rows, step
+    def __init__(self, step: int) -> None:
+        self.step = step
         self.replicates = np.empty(0, dtype=np.int64)
         self.terms: Array = None
         self.kept: dict[int, Array] = {}
@@ -39,7 +31,7 @@ class KeptScores:
     def follow(self, terms: Array, replicates: np.ndarray) -> None:
         """Score with these (replicates * k, d + 1) `terms` from now on."""
         k = terms.shape[0] // len(replicates)
-        if not np.isin(replicates, self.replicates).all():
+        if not {*replicates.tolist()} <= {*self.replicates.tolist()}:
             self.kept.clear()
         if self.kept and len(replicates) < len(self.replicates):
             staying = np.flatnonzero(np.repeat(np.isin(self.replicates, replicates), k))
@@ -51,12 +43,13 @@ class KeptScores:
             self.changed_terms = pick(terms, self.changed)
         self.terms, self.replicates = terms, replicates
 
-    def of(self, tile: slice) -> Array:
+    def of(self, tile: slice, product: Callable[[Array], Array]) -> Array:
+        """The scores of a `tile`, which `product` computes for any terms."""
         scores = self.kept.get(tile.start)
         if scores is None or self.changed.shape[0] > 0.9 * scores.shape[0]:
-            scores = self.kept[tile.start] = self.terms @ self.rows[tile, :].T
+            scores = self.kept[tile.start] = product(self.terms)
         elif self.changed.shape[0]:
-            put(scores, self.changed, self.changed_terms @ self.rows[tile, :].T)
+            put(scores, self.changed, product(self.changed_terms))
         return scores
 
 
@@ -68,7 +61,7 @@ class TopScores(NamedTuple):
     own: Array
     rest: Array
 
-    def rescore(self, rows: Array, terms: Array, changed: Array) -> None:
+    def rescore(self, rows: HeldRows, terms: Array, changed: Array) -> None:
         """Bring `own` and `rest` up to the new `terms`. The floor still holds for the unchanged centres."""
         xp, count = namespace(terms), changed.shape[0]
         if not count:
@@ -76,8 +69,9 @@ class TopScores(NamedTuple):
         places = xp.full((terms.shape[0],), -1, dtype=changed.dtype, device=terms.device)
         put(places, changed, xp.arange(count, dtype=changed.dtype, device=terms.device))
         changed_terms = pick(terms, changed)
-        for tile in chunks(rows.shape[0], rows_in_a_tile(count, rows)):
-            scores = xp.reshape(changed_terms @ rows[tile, :].T, (-1,))
+
+        def follow(tile: slice) -> None:
+            scores = xp.reshape(rows.product(changed_terms, tile), (-1,))
             place = pick(places, self.labels[tile])
             (moved,) = xp.nonzero(place >= 0)  # the rows whose own centre has changed
             if moved.shape[0]:
@@ -86,3 +80,6 @@ class TopScores(NamedTuple):
                 put(self.own[tile], moved, own)
                 put(scores, entries, xp.full_like(own, FAR))
             self.rest[tile] = xp.minimum(self.rest[tile], xp.min(xp.reshape(scores, (count, -1)), axis=0))
+
+        tiles = chunks(self.own.shape[0], rows.step(count, tile_size(terms)))
+        backend_of(terms).for_each(follow, tiles, terms.shape[1] - 1)
