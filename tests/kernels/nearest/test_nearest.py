@@ -49,7 +49,7 @@ def test_weights_of_every_size_give_the_naive_centres(backend, metric):
     np.testing.assert_allclose(backend.to_numpy(result.replicate_centers), expected, atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize(("d", "k"), [(3, 70), (70, 520)])
+@pytest.mark.parametrize(("d", "k"), [(3, 70), (130, 20), (70, 520)])
 def test_caches_follow_centres_that_creep_jump_and_rest(backend, d, k, monkeypatch):
     if "triton" in backend.needs:
         monkeypatch.setattr("xclust._kernels.nearest.cuda.hamerly.LEAST_WORK", 0)
@@ -97,3 +97,17 @@ def test_many_centres_follow_the_naive_loop_while_most_rows_are_skipped(backend,
     labels, _, _, n_iter = naive_lloyd(x, x[:203])
     np.testing.assert_array_equal(backend.to_numpy(result.labels), labels)
     assert result.n_iter == n_iter
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties", "far groups", "huge values"])
+def test_wide_rows_follow_the_naive_loop_while_bounds_skip_most_pairs(backend, kind):
+    if "numba" not in backend.needs:
+        pytest.skip("concerns the CPU's bounds")
+    x = mixture(1501, 131, 30, spread=0.3)
+    x = np.round(x) if kind == "ties" else x
+    x[::2, 0] += 300 * (kind == "far groups")
+    x[::100, 3] += 1e20 * (kind == "huge values")
+    result = xclust.kmeans(backend.asarray(x), 21, init=x[:21], tol=0)
+    labels, _, _, n_iter = naive_lloyd(x, x[:21])
+    np.testing.assert_array_equal(backend.to_numpy(result.labels), labels)
+    assert result.n_iter == n_iter > 4

@@ -15,6 +15,7 @@ from xclust._kernels.runtime.threads import run_problems, run_ranges
 from xclust._kernels.state import HEADROOM, WIDE, Assignment, Frame, goes_by_blocks
 
 BOUNDS_BUDGET = 256 << 20  # bytes: more would let larger jobs skip work, and break the bound on scratch
+_BOUNDS_FROM = 128  # columns: with fewer, scoring a whole panel is quicker than keeping Elkan's bounds
 
 
 def _round_up(count: int, multiple: int) -> int:
@@ -67,7 +68,10 @@ class PanelSearch:
 
     def assign(self, centers: np.ndarray, active: Active, labels: Assignment) -> None:
         n, (replicates, k, d) = labels.current.shape[1], centers.shape
-        pays = 4 * replicates * n * k <= BOUNDS_BUDGET if d >= WIDE else k >= hamerly_narrow.LEADS_FROM
+        if d >= WIDE:
+            pays = d >= _BOUNDS_FROM and 4 * replicates * n * k <= BOUNDS_BUDGET
+        else:
+            pays = k >= hamerly_narrow.LEADS_FROM
         state = labels.remembered(
             _Centers, lambda: _Centers(centers, self.rows, n, labels.may_cache and pays)
         )
