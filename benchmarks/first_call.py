@@ -31,6 +31,7 @@ def _row(title: str, x: np.ndarray, ours: str, theirs: str | None) -> Row:
     """Its seconds are the cold script's."""
     with tempfile.TemporaryDirectory() as folder:
         np.save(rows := Path(folder, "x.npy"), x)
+        _script(ours, rows, "fused")()  # fills the cache
         others = {"warm": _script(ours, rows), "portable": _script(ours, rows, "portable")}
         if theirs and find_spec("sklearn"):
             others["scikit-learn"] = _script(theirs, rows)

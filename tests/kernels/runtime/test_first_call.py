@@ -92,6 +92,25 @@ def test_kernels_come_once_they_pay(machine, seconds, restart, compiled, jobs):
     assert machine.jobs_before_kernels(seconds, restart) == jobs
 
 
+@pytest.mark.parametrize(
+    ("start", "searches", "due"),
+    [
+        (0, [0.1] * 8, True),
+        (0, [0.1] * 7, False),
+        (5, [0.01] * 8, False),
+        (0, [0.3, 0.3, 0.1, 0.1, 0.05], False),
+    ],
+    ids=["steady", "too soon", "after a long start", "coming to rest"],
+)
+def test_a_fit_under_way_loads_kernels_only_for_the_searches_ahead(machine, start, searches, due):
+    machine.compiled.add("sums32")
+    own = Bill(("sums32",), 0.3)
+    machine.now += start + sum(searches)
+    for seconds in searches:
+        own.note_search(seconds)
+    assert own.is_due() == due
+
+
 def test_time_in_a_callback_does_not_count(machine):
     assert machine.jobs_before_kernels(60, expected=0.001) > 50
 

@@ -1,5 +1,7 @@
 """A search that starts on the portable path, and takes the CPU's kernels once they are worth the wait."""
 
+import time
+
 import numpy as np
 
 from xclust._backends import Array, move_like, namespace, to_host, working_float
@@ -22,7 +24,9 @@ class Takeover:
         if not self._fused and self._is_due(*centers.shape[1:]):
             self._search, self._fused = self._fused_search(), True
         if not self._fused:
+            start = time.perf_counter()
             self._search.assign(centers, active, labels)
+            self._bill.note_search(time.perf_counter() - start)
             return
         # The kernels' bounds hold only for labels of their own, so those are kept apart.
         replicates, rows = labels.current.shape

@@ -63,21 +63,31 @@ class Bill:
     def __init__(self, kernels: tuple[str, ...], surely: float, likely: float | None = None) -> None:
         self.kernels, self._surely, self._likely = kernels, surely, likely or surely
         self._start = time.perf_counter()
+        self._searches, self._searching, self._last_search = 0, 0.0, 0.0
+
+    def note_search(self, seconds: float) -> None:
+        """Count one portable search, which is the only part of a job that can go over to the kernels."""
+        self._searches, self._searching, self._last_search = (
+            self._searches + 1,
+            self._searching + seconds,
+            seconds,
+        )
 
     def _elapsed(self) -> float:
         # Time far beyond the estimate went to the caller's callback or disk, and no kernel would save it.
         return min(time.perf_counter() - self._start, 0.1 + 20 * self._likely)
 
     def is_due(self) -> bool:
-        """Whether to get the kernels now. A job that is under way is taken to be half done."""
+        """Whether to get the kernels now. A job under way is taken to have half its searches to come."""
         if loaded.issuperset(self.kernels):
             return True
-        spent, elapsed = _spent[self.kernels], self._elapsed()
+        # Searches get quicker as the centres come to rest, so the last one says more than the first ones.
+        spent, ahead = _spent[self.kernels], min(self._searching, self._searches * self._last_search)
         loading = _LOADING_MORE if loaded else LOADING
-        if spent + _SAVED * max(self._likely, elapsed) <= loading:  # so a small job never reads the disk
+        if spent + _SAVED * max(self._likely, ahead) <= loading:  # so a small job never reads the disk
             return False
         compiling = sum(COMPILING[family(name)] for name in self.kernels if not is_compiled(name))
-        saving = _SAVED * max(self._surely, elapsed)
+        saving = _SAVED * max(self._surely, ahead)
         return not compiling or _spent_earlier(self.kernels) + spent + saving > loading + compiling
 
     def settle(self) -> None:
