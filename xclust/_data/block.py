@@ -54,9 +54,13 @@ class Block:
             return self.part(tile)
         if problems is None:
             return self
-        rows, members = self._rows_of(problems.device, tile), (self.x, self.weights, self.shift, self.factor)
+        return self.gathered(self._rows_of(problems.device, tile), len(problems))
+
+    def gathered(self, rows: Array, segments: int) -> "Block":
+        """A copy of these `rows` of a batch, which are from so many of its problems."""
+        members = self.x, self.weights, self.shift, self.factor
         x, weights, shift, factor = (None if each is None else pick(each, rows) for each in members)
-        return Block(x, weights, shift, factor, len(problems))
+        return Block(x, weights, shift, factor, segments)
 
     def own_weights(self, active: Active) -> Array:
         """The weights of the active problems' rows, with one axis if they share them."""

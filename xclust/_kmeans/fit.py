@@ -97,7 +97,7 @@ def kmeans(
     n_clusters : int
     n_init : int or "auto"
         Replicates, advanced together. The one with the least inertia is returned. "auto" is as few as give
-        a dependable result: 10 for few clusters, down to 1 for many. After "k-means++", "random" or
+        a dependable result: 11 or 12 for few clusters, down to 1 for many. After "k-means++", "random" or
         "tree" it is 10.
     init : {"auto", "merge", "k-means++", "random", "tree"}, centres or labels
         "merge" seeds about twice the centres, and joins those that cost least to join. "auto" does so where

@@ -66,7 +66,7 @@ class Options:
             init, replicates = "k-means++", auto.restarts_for(k, d)
         # Merging knows nothing of bounds on size, so there too it is only one of the ways to start.
         elif self.method == "auto" and (k < auto.FEW_CLUSTERS or self.constraints.size_limits):
-            init, replicates = "auto", auto.RESTARTS
+            init, replicates = "auto", auto.mixed_replicates(k)
         return replace(self, init=init, replicates=replicates if self.auto_replicates else self.replicates)
 
     def most_centers(self, k: int, d: int) -> int:

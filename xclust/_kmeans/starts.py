@@ -81,7 +81,7 @@ def _merged(assigner: Assigner, k: int, replicates: int, streams: RandomStreams)
     """Starts by merging, on streams of their own so that plain replicates beside them draw as they would."""
     rows = assigner.rows
     count = min(seed_count(k, rows.d), rows.counted_rows)
-    seeds = plus_plus_starts(assigner, count, replicates, *streams.in_turn.spawn(2))
+    seeds = plus_plus_starts(assigner, count, replicates, *streams.in_turn.spawn(2), spare=True)
     return merged_starts(assigner, rows.rounded_starts(seeds), k, moves=moves_pay(rows, k, rows.counted_rows))
 
 

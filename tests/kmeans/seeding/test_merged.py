@@ -86,8 +86,8 @@ def test_every_form_of_the_rows_gives_the_same_answer(form, monkeypatch, tmp_pat
     stream_in_blocks(monkeypatch, 24 * 50)
     if form == "tiled":
         monkeypatch.setattr(standard, "HOST_TILE", 512)
-        monkeypatch.setattr("xclust._kmeans.merging.offers._PRODUCT_ROWS", 70)
-        monkeypatch.setattr("xclust._kmeans.merging.offers.ROWS_BUDGET", 0)
+        monkeypatch.setattr("xclust._kmeans.merging.screen._PRODUCT_ROWS", 70)
+        monkeypatch.setattr("xclust._kmeans.merging.screen.ROWS_BUDGET", 0)
     rows = {
         "sparse": csr_array(x),
         "parts": np.split(x, [5, 100]),
@@ -111,8 +111,8 @@ def test_auto_takes_the_replicates_that_the_job_needs():
     def replicates(x, k, **options):
         return len(xclust.kmeans(x, k, max_iter=0, random_state=0, **options).replicate_inertia)
 
-    assert [replicates(wide, k) for k in (5, 40, 70)] == [10, 2, 1]
-    assert [replicates(flat, k) for k in (5, 40, 70, 200)] == [10, 5, 3, 1]
+    assert [replicates(wide, k) for k in (5, 20, 40, 70)] == [11, 12, 2, 1]
+    assert [replicates(flat, k) for k in (5, 40, 70, 200)] == [11, 5, 3, 1]
     assert replicates(mixture(4200, 16, 1), 70) == 6
     assert [replicates(wide, 70, init=init) for init in ("k-means++", "random")] == [10, 10]
 
@@ -125,11 +125,14 @@ def test_a_fit_names_the_kernels_of_its_start_too(monkeypatch, k, searches):
     assert sorted(named) == sorted(searches | {"costs32", "sums32", "seeds"})
 
 
-def test_few_clusters_keep_plain_replicates_and_a_tiny_fit_only_those():
-    for x, plain in ((SMALL, [1, 2, 3, 4, 6, 7, 8, 9]), (SMALL[:100, :4], list(range(10)))):
-        restarts = xclust.kmeans(x, 8, init="k-means++", n_init=len(plain), random_state=0)
-        found = xclust.kmeans(x, 8, random_state=0).replicate_centers
-        np.testing.assert_array_equal(found[plain], restarts.replicate_centers)
+@pytest.mark.parametrize(
+    ("x", "k", "first"), [(SMALL, 8, 1), (SMALL, 20, 1), (SMALL[:100, :4], 8, 0)], ids=["8", "20", "tiny"]
+)
+def test_few_clusters_keep_all_ten_restarts_and_a_tiny_fit_merges_none(x, k, first):
+    restarts = xclust.kmeans(x, k, init="k-means++", random_state=0)
+    found = xclust.kmeans(x, k, random_state=0)
+    np.testing.assert_array_equal(found.replicate_centers[first : first + 10], restarts.replicate_centers)
+    assert found.inertia <= restarts.inertia
 
 
 @pytest.mark.parametrize(

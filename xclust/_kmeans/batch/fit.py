@@ -162,7 +162,7 @@ def _starts(assigner: BatchAssigner, k: int, init: Any, n_init: int, random_stat
     entropy = generator_from(random_state).integers(2**32, size=4, dtype=np.uint32)
     for stream in np.random.default_rng(entropy).spawn(n_init):
         if init == "merge":
-            seeds = plus_plus_starts(assigner, min(seed_count(k, rows.d), rows.stride), stream)
+            seeds = plus_plus_starts(assigner, min(seed_count(k, rows.d), rows.stride), stream, spare=True)
             yield merged_starts(assigner, rows.rounded(seeds), k, moves=moves_pay(rows, k, rows.stride))
         elif init == "random":
             yield rows.rounded(random_starts(rows, k, stream))

@@ -15,7 +15,7 @@ from xclust._backends import (
     to_host,
 )
 from xclust._kernels.seeds import seeds_on
-from xclust._kernels.seeds.lattice import Lattice, fitting
+from xclust._kernels.seeds.lattice import Lattice, Round, fitting
 from xclust._kernels.seeds.portable import choose_among, euclidean_sample
 from xclust._kmeans.batch.problems import Problems
 from xclust._kmeans.batch.survey import BatchAssigner, BatchSurvey
@@ -34,21 +34,23 @@ def random_starts(rows: Problems, k: int, stream: np.random.Generator) -> Array:
     return _points(rows, np.where(np.take_along_axis(rows.shares, drawn, 1) > 0, drawn, _heaviest(rows)))
 
 
-def plus_plus_starts(assigner: BatchAssigner, k: int, stream: np.random.Generator) -> Array:
+def plus_plus_starts(
+    assigner: BatchAssigner, k: int, stream: np.random.Generator, *, spare: bool = False
+) -> Array:
     """As `seeding.plus_plus_starts`."""
     rows, survey, size = assigner.rows, assigner.survey, plus_plus.sample_size(k)
     choosing, sampling, mending = stream.spawn(3)
     uniforms, radii = choosing.random((rows.count, k, plus_plus.trials_for(k))), to_host(survey.radii)
-    weights = rows.shares.copy()
+    weights, rounds = rows.shares.copy(), plus_plus.rounds_for(k, spare)
     weights[~weights.any(axis=1), 0] = 1.0
     if rows.stride <= 2 * size:
-        return _points(rows, _seed(survey, rows.all.host, radii, weights, rows.stride, uniforms))
+        return _points(rows, _seed(survey, rows.all.host, radii, weights, rows.stride, uniforms, rounds))
     sampled = weights.copy()
     for problem in np.flatnonzero(np.count_nonzero(weights, axis=1) > size).tolist():
         sampled[problem] = plus_plus.first_sample(
             rows.shards, weights[problem], radii[problem], size, sampling
         )
-    chosen = _seed(survey, rows.all.host, radii, sampled, size, uniforms)
+    chosen = _seed(survey, rows.all.host, radii, sampled, size, uniforms, rounds)
     costs, again = to_host(assigner.labelled(_points(rows, chosen)).costs(rows.all)), []
     for problem in range(rows.count):
         job = weights[problem], costs[problem], sampled[problem], k
@@ -56,7 +58,7 @@ def plus_plus_starts(assigner: BatchAssigner, k: int, stream: np.random.Generato
             sampled[problem] += more
             again.append(problem)
     if again:
-        chosen[again] = _seed(survey, np.array(again), radii, sampled, size + size // 4, uniforms)
+        chosen[again] = _seed(survey, np.array(again), radii, sampled, size + size // 4, uniforms, rounds)
     return _points(rows, chosen)
 
 
@@ -72,10 +74,10 @@ def _points(rows: Problems, chosen: np.ndarray) -> Array:
 
 def _seed(
     survey: BatchSurvey, problems: np.ndarray, radii: np.ndarray, weights: np.ndarray, size: int,
-    uniforms: np.ndarray,
+    uniforms: np.ndarray, rounds: list[Round],
 ) -> np.ndarray:  # fmt: skip
     """The chosen rows of some `problems`, none of which has more than `size` of positive weight."""
-    rows, rounds, found = survey.rows, plus_plus.rounds_for(*uniforms.shape[1:]), []
+    rows, found = survey.rows, []
     step = min(fitting(rounds, size, rows.like), max(1, 4 * tile_size(rows.like) // (size * rows.d)))
     for own in (problems[group] for group in chunks(len(problems), step)):
         kept = np.argsort(weights[own] == 0, axis=1, kind="stable")[:, :size]

@@ -16,10 +16,10 @@ from xclust._kmeans.rows.distances import distance_named
 class Clusters:
     """Each replicate's clusters. The (replicates, k, d) `means` are plain means under every distance."""
 
-    def __init__(self, assigner: Assigner, means: Array) -> None:
+    def __init__(self, assigner: Assigner, means: Array, *, many_passes: bool = False) -> None:
         self.assigner, self.rows, self.means = assigner, assigner.rows, means
         self.all = Active(np.arange(means.shape[0]), means)
-        self.labels = assigner.blank(means.shape[0], many_passes=False)
+        self.labels = assigner.blank(means.shape[0], many_passes=many_passes)
         self._update = update_for(assigner.survey, means, distance_named("euclidean"))
 
     def gather_nearest(self) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 RESTARTS = 10
 # With fewer clusters merging favours one basin, which is not always the best. So only some replicates merge.
-FEW_CLUSTERS, _MERGED_EVERY = 32, 5
+FEW_CLUSTERS, _MERGED_EVERY = 32, RESTARTS + 1
+_TWO_MERGED_FROM = 16  # clusters: with fewer, a second merged replicate gains little
 _TINY = 1 << 15  # rows × columns × clusters: merging would take longer than all the restarts
 # Beyond these clusters, or entries of all the centres, merging's k² products and its copies do not pay.
 _MOST_CLUSTERS, _MOST_ENTRIES = 1 << 14, 1 << 25
@@ -39,6 +40,11 @@ def dependable_from(directions: float, d: int, cluster_rows: float) -> int:
 def merged_replicates(k: int, dependable: int) -> int:
     """How many replicates to run if all are merged, where one would do for `dependable` clusters."""
     return min(RESTARTS, math.ceil(dependable / k))
+
+
+def mixed_replicates(k: int) -> int:
+    """How many replicates to run where only some merge. All the restarts are among them, so none is lost."""
+    return RESTARTS + 1 + (k >= _TWO_MERGED_FROM)
 
 
 def merged_share(replicates: int) -> int:

@@ -9,6 +9,8 @@ about one part in 2,000 of the data's radius, or in float64 where that is too co
 """
 
 import math
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,27 +27,38 @@ LEAST_SAMPLE, _SAMPLE_PER_CENTER = 1024, 32  # rows: time grows with the sample,
 _HOST_ROWS = 1 << 17  # up to here the host draws a sample sooner than a GPU's launches and waits would
 _CHANCES = 2.0**40  # in all. They are whole numbers, as a running sum of floats does not repeat on a GPU
 _CLEAR_OF_NOISE = 50  # less would trust a coarser lattice; more would seed more often in slow float64
-_LEAST_POOL = 8  # centres: a smaller pool has too few good candidates to go round
-_POOLED_TRIALS, _FINALISTS = 4, 2  # for each centre
+_POOLED_TRIALS = 4  # for each centre
 # A mean is up to half as far from its rows, squared, as another row is. So that candidates, which are rows,
 # can win a class of their own, an anchor's costs count this much more; more would split the anchors' classes.
 _HANDICAP = 1.5
 
 
+class _Pace(NamedTuple):
+    """A round has one place for so many seeds that are `chosen`, and at most one for so many `left`."""
+
+    chosen: int
+    left: int
+    least_pool: int  # places: a smaller pool has too few good candidates to go round
+    finalists: int  # for each place
+
+
+_CAREFUL, _BRISK = _Pace(8, 8, 8, 2), _Pace(2, 1, 2, 3)
+
+
 def plus_plus_starts(
     assigner: Assigner, k: int, replicates: int, stream: np.random.Generator, shared: np.random.Generator,
-    anchors: Array = None,
+    anchors: Array = None, *, spare: bool = False,
 ) -> Array:  # fmt: skip
     """For each replicate, k rows by greedy k-means++. All choose from one sample, drawn by `shared`.
 
-    `anchors` are centres that are there already.
+    `anchors` are centres that are there already. `spare` is as for `rounds_for`.
     """
     rows, survey, size = assigner.rows, assigner.survey, sample_size(k)
     uniforms = stream.random((replicates, k, trials_for(k)))
     like = np.empty(0) if on_host(rows.like) or rows.total_rows <= _HOST_ROWS else rows.like
     xp, weights = namespace(like), _free_weights(rows, like)
     radii = move_like(survey.radii if anchors is None else assigner.nearest(anchors).costs_of(), like)
-    seed = _seed if anchors is None else _seed_around
+    seed = partial(_seed if anchors is None else _seed_around, rounds=rounds_for(k, spare))
     free = rows.counted_rows if rows.pins is None else sum(rows.shards.gather(int(xp.count_nonzero(weights))))
     if seeds_from_all_rows(free, k):
         return seed(survey, radii, weights, uniforms)
@@ -131,9 +144,9 @@ def _sample(
     return sampled
 
 
-def _seed(survey: Survey, radii: Array, weights: Array, uniforms: np.ndarray) -> Array:
+def _seed(survey: Survey, radii: Array, weights: Array, uniforms: np.ndarray, rounds: list[Round]) -> Array:
     """Greedy k-means++ on the rows of positive weight: on a lattice, unless that proves too coarse."""
-    rows, rounds = survey.rows, rounds_for(*uniforms.shape[1:])
+    rows = survey.rows
     kept, indices, shares, radii = _gathered(rows, weights, radii)
     if rows.distance.power == 2 and (scale := lattice_scale(rows.d, radii.max())):
         dtype = rows.xp.int16 if rows.shards.group is None else rows.xp.int32  # ranks cannot add int16
@@ -147,13 +160,15 @@ def _seed(survey: Survey, radii: Array, weights: Array, uniforms: np.ndarray) ->
     return rows.fetch(indices[choose_among(_exact_sample(survey, kept, shares), uniforms, rounds)[0]])
 
 
-def _seed_around(survey: Survey, costs: Array, weights: Array, uniforms: np.ndarray) -> Array:
+def _seed_around(
+    survey: Survey, costs: Array, weights: Array, uniforms: np.ndarray, rounds: list[Round]
+) -> Array:
     """Greedy k-means++ in float64, where the rows already have centres at these `costs`."""
-    rows, (first, *rounds) = survey.rows, rounds_for(*uniforms.shape[1:])
+    rows = survey.rows
     kept, indices, shares, costs = _gathered(rows, weights, costs)
     sample, unit = _exact_sample(survey, kept, shares), rows.largest**rows.distance.power
     sample = sample._replace(closest=move_like(costs * _HANDICAP / unit, sample.weights))
-    chosen, _ = choose_among(sample, uniforms, [first._replace(trials=uniforms.shape[2]), *rounds])
+    chosen, _ = choose_among(sample, uniforms, [rounds[0]._replace(trials=uniforms.shape[2]), *rounds[1:]])
     return rows.fetch(indices[chosen])
 
 
@@ -191,14 +206,17 @@ def _exact_sample(survey: Survey, kept: np.ndarray, shares: np.ndarray) -> SeedS
     return rows.seed_sample(rows.offsets(kept, survey.origin, lambda each: each * (1 / rows.largest)), shares)
 
 
-def rounds_for(k: int, trials: int) -> list[Round]:
-    """Several places share a draw while the chances change little from one to the next."""
-    rounds = [Round(0, 1, 1)]
+def rounds_for(k: int, spare: bool = False) -> list[Round]:
+    """Several places share a draw while the chances change little from one to the next.
+
+    Where some seeds are `spare`, as before merging, a poor one does little harm, so rounds are larger.
+    """
+    rounds, trials, pace = [Round(0, 1, 1)], trials_for(k), _BRISK if spare else _CAREFUL
     while (first := rounds[-1].first + rounds[-1].places) < k:
-        count = max(1, min(MOST_CANDIDATES // _POOLED_TRIALS, first // 8, (k - first) // 8))
+        count = max(1, min(MOST_CANDIDATES // _POOLED_TRIALS, first // pace.chosen, (k - first) // pace.left))
         # The best quarter of a pool is as good as the best of each eight, for half the distances.
-        pooled = count >= _LEAST_POOL
+        pooled = count >= pace.least_pool and trials >= _POOLED_TRIALS
         rounds.append(
-            Round(first, count, _POOLED_TRIALS, _FINALISTS) if pooled else Round(first, count, trials)
+            Round(first, count, _POOLED_TRIALS, pace.finalists) if pooled else Round(first, count, trials)
         )
     return rounds
