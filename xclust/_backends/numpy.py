@@ -146,4 +146,8 @@ class NumPy(Indexing):
         return cdist(rows, others, "cityblock")
 
 
+# glibc gives freed scratch back to the system until it has seen a larger array go, so in a new process every
+# tile would fault its pages in again. This one, just under the most that counts, is never touched.
+np.empty(31 << 20, np.uint8)
+
 ADAPTER = NumPy(np)  # NumPy 2 conforms by itself, and array-api-compat's wrappers cost a microsecond a call
