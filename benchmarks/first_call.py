@@ -1,5 +1,6 @@
 """Whole scripts, from the start of Python: with an empty kernel cache, a full one, and neither."""
 
+import math
 import os
 import subprocess
 import sys
@@ -35,7 +36,7 @@ def _row(title: str, x: np.ndarray, ours: str, theirs: str | None) -> Row:
         others = {"warm": _script(ours, rows), "portable": _script(ours, rows, "portable")}
         if theirs and find_spec("sklearn"):
             others["scikit-learn"] = _script(theirs, rows)
-        row, _ = race(f"{title}, cold", _script(ours, rows, cold=True), others)
+        row, _ = race(f"{title}, cold", _script(ours, rows, cold=True), others, long_call=math.inf)
     row.checks = {f"{name} seconds": seconds for name, seconds in row.peers.items()}
     return row
 

@@ -69,30 +69,30 @@ def inertia_of(x: np.ndarray, centers: np.ndarray) -> float:
     return float(((x - centers[pairwise_distances_argmin(x, centers)]) ** 2).sum())
 
 
-def trials(fit: Callable[[int], np.ndarray], seeds: int) -> tuple[list[float], list[np.ndarray]]:
-    """As `each_seed`, for as many of the `seeds` as there is time for."""
-    time.sleep(0.25)
-    seconds: list[float] = []
-    found = []
-    while len(found) < seeds and sum(seconds) < SECONDS_EACH:
-        start = time.perf_counter()
-        found.append(fit(len(found)))
-        seconds.append(time.perf_counter() - start)
-    return seconds, found
+def trials(
+    fits: dict[str, Callable[[int], np.ndarray]], seeds: int
+) -> dict[str, list[tuple[float, np.ndarray]]]:
+    """Each contender's seconds and centres, for as many of the `seeds` as it has time for."""
+    found: dict[str, list[tuple[float, np.ndarray]]] = {contender: [] for contender in fits}
+    for seed in range(seeds):  # taking turns spreads a machine's slow spells over all the contenders
+        for contender, own in found.items():
+            if sum(seconds for seconds, _ in own) < SECONDS_EACH:
+                start, centers = time.perf_counter(), fits[contender](seed)
+                own.append((time.perf_counter() - start, centers))
+    return found
 
 
 @one_thread()
 def default_row(name: str, x: np.ndarray, k: int, seeds: int, without: tuple[str, ...] = ()) -> Row:
     """Each contender's median time, and its mean inertia as a percentage above that of ten restarts."""
-    seconds, inertias, first = {}, {}, 0.0
-    for contender, (module, fit) in CONTENDERS.items():
-        if contender in without or not find_spec(module):
-            continue
-        # Imports and the loading of kernels are not timed.
-        (warming,), _ = each_seed(partial(fit, *((x, k) if contender == "xclust" else (x[:100], 3))), 1)
-        times, found = trials(partial(fit, x, k), seeds)
-        first, seconds[contender] = first or warming, statistics.median(times)
-        inertias[contender] = [inertia_of(x, centers) for centers in found]
+    fits = {own: fit for own, (module, fit) in CONTENDERS.items() if own not in without and find_spec(module)}
+    # Imports and the loading of kernels are not timed.
+    (first,), _ = each_seed(partial(fits["xclust"], x, k), 1)
+    for fit in fits.values():
+        fit(x[:100], 3, 0)
+    found = trials({contender: partial(fit, x, k) for contender, fit in fits.items()}, seeds)
+    seconds = {contender: statistics.median(each for each, _ in own) for contender, own in found.items()}
+    inertias = {contender: [inertia_of(x, centers) for _, centers in own] for contender, own in found.items()}
     peers = {contender: seconds.get(contender) for contender in CONTENDERS if contender != "xclust"}
     row, restarts = Row(f"{name}, k={k:,}", seconds["xclust"], first, peers), np.mean(inertias[RESTARTS])
     for contender, own in inertias.items():

@@ -38,10 +38,11 @@ def race(
     rounds: int = 3,
     rest: float = 0.25,
     wait: Callable[[], None] | None = None,
+    long_call: float = LONG_CALL,
 ) -> tuple[Row, dict[str, Any]]:
     """The median time of each contender after a first call, and what each returned, ours as "xclust".
 
-    `wait` blocks until the GPU is idle. On a CPU, a contender whose first call is long runs only once.
+    `wait` blocks until the GPU is idle. On a CPU, a contender whose first is a `long_call` runs only once.
     """
     calls = {"xclust": ours} | {name: call for name, call in peers.items() if call is not None}
     answers: dict[str, Any] = {}
@@ -71,7 +72,7 @@ def race(
             if name == "xclust":
                 raise
             print(f"{name} failed on {workload}: {error!r}", file=sys.stderr)
-    repeated = [name for name in first if first[name] <= LONG_CALL or wait]
+    repeated = [name for name in first if first[name] <= long_call or wait]
     # Taking turns spreads a machine's slow spells over all the contenders.
     turns = [{name: turn(name, 0.1) for name in repeated} for _ in range(rounds)]
     medians = first | {name: statistics.median(each[name] for each in turns) for name in repeated}
