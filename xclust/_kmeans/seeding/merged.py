@@ -12,7 +12,7 @@ from xclust._kmeans.merging.clusters import Clusters, renumbered
 from xclust._kmeans.merging.hartigan import polished
 from xclust._kmeans.merging.ward import merge_clusters
 
-GATHERINGS = 2  # passes before merging, and one more for small clusters: further ones gain little
+GATHERINGS = 2  # passes before merging, and twice as many for small clusters: further ones gain little
 _LEAST_SPARE = 10  # seeds beyond k
 
 
@@ -28,7 +28,7 @@ def seed_count(k: int, d: int) -> int:
 def merged_starts(assigner: Assigner, seeds: Array, k: int, *, moves: bool) -> Array:
     """`k` centres for each replicate from its (replicates, m, d) `seeds`, which are overwritten."""
     many = Clusters(assigner, seeds, many_passes=moves)  # small clusters soon rest, so a search can skip
-    for _ in range(GATHERINGS + moves):
+    for _ in range(2 * GATHERINGS if moves else GATHERINGS):
         many.gather_nearest()
     merged = merge_clusters(many.means, many.weights(), k)
     labels = renumbered(many.labels, merged.numbers)
