@@ -63,6 +63,7 @@ def rows() -> Iterator[Row]:
     yield _fit_row("Mixture", data.mixture(1000, 32, 8)[0], 8, 10)
     for n, d, k, replicates in [(20_000, 384, 50, 10), (100_000, 128, 256, 1)]:
         yield _fit_row("Mixture", data.mixture(n, d, k)[0], k, replicates)
+        yield _fit_row("Normal", np.random.default_rng(0).standard_normal((n, d), np.float32), k, replicates)
         yield _fit_row("Embeddings", data.embeddings(n, d), k, replicates)  # these converge slowly
     if (DATA / "banking77_minilm.npz").exists():
         x = data.banking77()

@@ -24,7 +24,7 @@ from xclust._kernels.state import TINY, Assignment, Frame
 
 _WIDE = 64  # with fewer columns, a score is computed as fast as it is fetched
 _MANY = 64  # centres: fewer are scored as fast as two scores a row are followed
-_MOST_CHANGED = 0.6  # of the centres: with more, scoring those and then the rows left open saves nothing
+_MOST_CHANGED = 0.95  # of the centres: until some rest, so many rows are left open that it saves nothing
 
 
 class _Tops(dict[int, TopScores]):
