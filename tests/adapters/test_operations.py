@@ -106,7 +106,7 @@ def test_held_rows_give_every_product(backend, d, k, n, monkeypatch):
     held = adapter.held_rows(n, d, right, 10**6)
     for tile in chunks(n, 2 * max(held.unit, 64)):
         held.store(tile, right[tile, :])
-    for tile in (slice(0, n), slice(n // 3, n - n // 5)):
+    for tile in (slice(0, n), slice(n // 3, n - n // 5), slice(n - 1 - n // 50, n)):
         np.testing.assert_array_equal(backend.to_numpy(held.product(left, tile)), expected[:, tile])
     few = min(n, 90)
     found = adapter.product(left[None, :, :d], right[None, :few, :].mT)

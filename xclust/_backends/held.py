@@ -6,7 +6,8 @@ import numpy as np
 
 _PRODUCT_ROWS = 1024  # a matrix product on fewer rows spends its time packing the terms
 _LINE = 16  # scores in a cache line
-_PANELS_AT_LEAST = 5  # in a tile: with fewer, its calls would take much of the time
+_TILE_ROWS, _TILE_WORK = 320, 1 << 24  # with fewer rows or multiplications, a tile's calls outweigh its work
+LEAST_TILES = 4  # that threads should have to share
 KERNEL_TERMS = 6  # OpenBLAS multiplies so many at once
 
 
@@ -56,18 +57,25 @@ class Panels(HeldRows):
 
     def product(self, terms: np.ndarray, tile: slice) -> np.ndarray:
         panels, (count, width) = self._covering(tile), terms.shape
-        found, whole = np.empty((count, len(panels), self.unit), np.float32), count - count % self._group
+        first, size = tile.start % self.unit, tile.stop - tile.start
+        if len(panels) == 1:
+            panels, first = panels[..., first : first + size], 0
+        found, whole = np.empty((count, *panels.shape[::2]), np.float32), count - count % self._group
         if whole:
             out = found[:whole].reshape(-1, self._group, *found.shape[1:]).transpose(2, 0, 1, 3)
             np.matmul(terms[:whole].reshape(-1, self._group, width), panels[:, None], out=out)
         if whole < count:
             np.matmul(terms[whole:], panels, out=found[whole:].swapaxes(0, 1))
-        return found.reshape(count, -1)[:, tile.start % self.unit :][:, : tile.stop - tile.start]
+        return found.reshape(count, -1)[:, first : first + size]
 
     def step(self, count: int, budget: int) -> int:
-        # Few terms on wide rows must still make tiles enough for the threads.
-        rows = budget // max(count, self._panels.shape[1] // 2)
-        return _odd_multiple(max(rows, _PANELS_AT_LEAST * 64, self.unit), self.unit) // self.unit * self.unit
+        panels, width, _ = self._panels.shape
+        # Few terms on wide rows, and many on few rows, must still make tiles enough for the threads.
+        shared = max(panels * self.unit // LEAST_TILES, _TILE_WORK // (count * width))
+        rows = max(min(budget // max(count, width // 2), shared), min(_TILE_ROWS, 8 * budget // count), 1)
+        if rows < self.unit:
+            return 1 << (rows.bit_length() - 1)  # so that no tile is in two panels
+        return _odd_multiple(rows, self.unit) // self.unit * self.unit
 
     def _covering(self, tile: slice) -> np.ndarray:
         return self._panels[tile.start // self.unit : -(-tile.stop // self.unit)]

@@ -125,7 +125,7 @@ class NumPy(Indexing):
     def held_rows(self, n: int, d: int, like: Array, among: int) -> HeldRows:
         if among < _FEWEST_IN_PANELS or not _in_panels(d):
             return super().held_rows(n, d, like, among)
-        return Panels(n, d, 512 if d <= _NARROW else 64, _small_product())
+        return Panels(n, d, min(n, 512 if d <= _NARROW else 64), _small_product())
 
     def product(self, terms: Array, columns: Array) -> Array:
         """In small pieces where the columns are few. Once woken, BLAS's threads spin on our tiles' cores."""

@@ -6,6 +6,7 @@ import pytest
 import xclust
 from tests.kmeans.support import assert_nearest, distances, mixture, naive_lloyd
 from xclust._backends import to_host
+from xclust._backends.held import Panels
 from xclust._kernels.nearest.portable import doubts
 from xclust._kernels.nearest.portable import search as portable
 
@@ -106,3 +107,23 @@ def test_tiles_side_by_side_follow_the_naive_loop(backend, panels, d, k, budget,
     result = xclust.kmeans(x, k, init=starts, tol=0)
     expected = [naive_lloyd(x, start)[1] for start in starts]
     np.testing.assert_allclose(result.replicate_centers, expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("d", [2, 40])
+def test_scratch_stays_small_for_very_many_centres(backend, d, monkeypatch):
+    if backend.library != "numpy":
+        pytest.skip("only NumPy's rows are in panels")
+    monkeypatch.setattr("xclust._backends.standard.HOST_TILE", 1 << 12)
+    monkeypatch.setattr("xclust._backends.numpy._in_panels", lambda d: True)
+    sizes, product = [], Panels.product
+
+    def measured(self, terms, tile):
+        found = product(self, terms, tile)
+        sizes.append(found.base.size)
+        return found
+
+    monkeypatch.setattr(Panels, "product", measured)
+    x = mixture(1100, d, 30)
+    result = xclust.kmeans(x, 1000, init=x[:1000], max_iter=1)
+    assert_nearest(x, result.centers, result.labels)
+    assert max(sizes) <= 8 << 12

@@ -67,11 +67,9 @@ class Bill:
 
     def note_search(self, seconds: float) -> None:
         """Count one portable search, which is the only part of a job that can go over to the kernels."""
-        self._searches, self._searching, self._last_search = (
-            self._searches + 1,
-            self._searching + seconds,
-            seconds,
-        )
+        self._searches += 1
+        self._searching += seconds
+        self._last_search = seconds
 
     def _elapsed(self) -> float:
         # Time far beyond the estimate went to the caller's callback or disk, and no kernel would save it.

@@ -14,6 +14,7 @@ from xclust._backends import (
     sum_of_squares,
     tile_size,
 )
+from xclust._backends.held import LEAST_TILES
 from xclust._data.block import Block
 from xclust._data.segments import Active
 from xclust._kernels.nearest.portable.doubts import settle
@@ -97,8 +98,10 @@ class ProductSearch(ScreenedRows):
             for whole, part in zip(ranks, found, strict=False):
                 whole[:, span] = xp.astype(part, whole.dtype, copy=False)
 
-        spans = chunks(n, step * max(1, tile_size(terms) // (4 * count * ranking.width * step)))
-        backend_of(flat).for_each(rank, spans, width - 1)
+        most = min(
+            tile_size(terms) // (4 * count * ranking.width), n // LEAST_TILES if on_host(terms) else n + step
+        )
+        backend_of(flat).for_each(rank, chunks(n, step * max(1, most // step)), width - 1)
         return Ranks(*ranks)
 
     def _screen_with_kept_scores(
