@@ -64,7 +64,7 @@ class FloatSums:
                 sums[...] += xp.reshape(gain, sums.shape)
 
         step = tile_size(sums) // max(limbs * width, count * (2 if by_label else k))
-        step = step // 4 if on_host(sums) else step  # so that a part stays in the cache
+        step = step // 2 if on_host(sums) else step  # so that a part stays in the cache
         least = count * k if by_label else 1  # rows: with fewer, adding a part's sums would outweigh them
         backend.for_each(add, chunks(moved.shape[0], max(least, step)), block.x.shape[1])
 

@@ -10,6 +10,7 @@ from xclust._backends import (
     chunks,
     move_like,
     namespace,
+    on_host,
     pick,
     shared_tile_size,
     squared_lengths,
@@ -19,6 +20,7 @@ from xclust._kernels.state import HEADROOM, Frame
 
 FAR = 1e38  # the score of a centre that is out of the race
 _UNDERFLOW = 1e-30  # scores closer than this may have lost their digits to float32's range
+_SLIGHT = 1.5e-6  # the roundoff of 16 columns: so few rows are in doubt that the tightest limit is not repaid
 _LEAST_SPREAD = 2.0**-30  # scaled: the gaps between smaller rows' scores would come near that
 
 
@@ -28,8 +30,10 @@ def limit_of(best: Array, squares: Array, widest: Array, roundoff: float, underf
     `squares` has each row's |x|², and `widest` the greatest |c|². A sum of products errs by at most
     `roundoff` times the sum of their sizes. As |x·c| ≤ (|x|² + |c|²)/2, a score errs by roundoff·(|x|²/2 +
     |c|²), and two scores by twice that. A centre that can win has |c|² ≤ (|x| + distance)² ≤ 4|x|² + 4·best;
-    `reach` doubles that for the error in `best` itself.
+    `reach` doubles that for the error in `best` itself. Without `widest`, the limit is a few times as loose.
     """
+    if widest is None:
+        return best * (1 + 16 * roundoff) + (19 * roundoff * squares + underflow)
     reach = namespace(best).minimum(widest, 9 * squares + 8 * best)
     return best + (2 * roundoff * reach + (roundoff * squares + underflow))
 
@@ -120,6 +124,7 @@ class ScreenedRows:
         """
         xp = namespace(best)
         roundoff = 1.01 * (self.block.x.shape[1] + 8) * 2.0**-24 + backend_of(best).product_roundoff(best)
+        widest = None if roundoff < _SLIGHT and on_host(best) else widest
         squares = xp.reshape(pick(self.squares, rows), (-1, best.shape[-1]))
         limit = limit_of(best, squares, widest, roundoff, _UNDERFLOW)
         if not self.scaling.cuts:
