@@ -38,6 +38,13 @@ def _in_panels(d: int) -> bool:
     return d <= _NARROW or (d <= _WIDEST and _multiplies_unpacked() and usable_cores() <= MOST_IN_NUMPY)
 
 
+def _scattered(values: Array, labels: Array, count: int, starts: Array, factors: Array) -> Array:
+    """`Backend.sum_entries`, given where each row's entries start."""
+    from scipy.sparse import csc_array
+
+    return csc_array((factors, labels, starts), shape=(count, len(values))) @ values
+
+
 class NumPy(Indexing):
     holds_any_label = scatters_floats = True
 
@@ -91,7 +98,10 @@ class NumPy(Indexing):
     def sum_by_label(self, values: Array, labels: Array, count: int) -> Array:
         if values.shape[1] <= 2:
             return np.stack([np.bincount(labels, column, count) for column in values.T], axis=1)
-        return self.sum_entries(values, labels, count, np.arange(len(labels)), np.ones(len(labels)))
+        if values.size < _FEW_ELEMENTS:
+            return self.sum_entries(values, labels, count, np.arange(len(labels)), np.ones(len(labels)))
+        starts = np.arange(len(values) + 1, dtype=np.int32 if len(values) < 2**31 - 1 else np.int64)
+        return _scattered(values, labels, count, starts, np.ones(len(labels)))
 
     def sum_entries(self, values: Array, labels: Array, count: int, rows: Array, factors: Array) -> Array:
         width = values.shape[1]
@@ -99,11 +109,9 @@ class NumPy(Indexing):
             cells = labels.astype(np.int64)[:, None] * width + np.arange(width)
             terms = values[rows] * factors[:, None]
             return np.bincount(cells.ravel(), terms.ravel(), count * width).reshape(count, width)
-        from scipy.sparse import csc_array
-
         starts = np.zeros(len(values) + 1, dtype=np.int64)
         np.cumsum(np.bincount(rows, minlength=len(values)), out=starts[1:])
-        return csc_array((factors, labels, starts), shape=(count, len(values))) @ values
+        return _scattered(values, labels, count, starts, factors)
 
     def extremes(self, array: Array) -> Array:
         if (

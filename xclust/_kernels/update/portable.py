@@ -106,6 +106,11 @@ class FloatSums:
 def _change_by_label(terms: Array, new: Array, old: Array, k: int) -> Array:
     """The (replicates * k) sums' gain as rows go from their (replicates, rows) `old` labels to `new`."""
     xp, replicates = namespace(terms), new.shape[0]
+    if replicates == 1 and on_host(terms):  # two plain sums are quicker than listing their entries
+        gain = backend_of(terms).sum_by_label(terms, new[0, :], k)
+        if xp.max(old) >= 0:
+            gain -= backend_of(terms).sum_by_label(terms, old[0, :] + 1, k + 1)[1:, :]
+        return gain
     ends = xp.stack([new.T, old.T], axis=2)  # for each row and replicate, the cluster joined and the one left
     if replicates == 1:
         # All these rows have moved, so there is no list to make and wait for. A label of -1 gets the sign 0.
