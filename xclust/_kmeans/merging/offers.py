@@ -63,12 +63,8 @@ class Market:
         )
         replicates, targets, places = map(np.concatenate, zip(*pairs, strict=True))
         targets += replicates * k
-        own, joined, flat = (
-            (replicates, places),
-            totals.ravel()[targets],
-            xp.reshape(means, (-1, means.shape[2])),
-        )
-        ends = np.stack([sources[own], targets])
+        own, joined = (replicates, places), totals.ravel()[targets]
+        flat, ends = xp.reshape(means, (-1, means.shape[2])), np.stack([sources[own], targets])
         costs, distances = self._distances(block, flat, places + replicates * block.stride, ends)
         savings, prices = costs * pulls[own] * _MARGIN, distances * (joined / (joined + weights[own]))
         gains, detours = (savings - prices) * weights[own], (distances - costs) * weights[own]
@@ -114,11 +110,8 @@ class Market:
         if not len(rows):
             return np.zeros((2, 0))
         if self._rows.sparse:
-            return (
-                costs_on(self._rows.path)
-                .pair_costs(block, means, np.tile(rows, 2), ends.ravel())
-                .reshape(2, -1)
-            )
+            found = costs_on(self._rows.path).pair_costs(block, means, np.tile(rows, 2), ends.ravel())
+            return found.reshape(2, -1)
         xp, pairs, parts = self._rows.xp, move_like(np.vstack([rows, ends]), means), []
         for tile in small_tiles(len(rows), 2 * means.shape[1], means):
             apart = xp.reshape(pick(means, xp.reshape(pairs[1:, tile], (-1,))), (2, -1, means.shape[1]))

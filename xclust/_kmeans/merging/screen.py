@@ -18,7 +18,7 @@ from xclust._backends import (
 )
 from xclust._data.block import Block
 from xclust._kernels.costs import sparse
-from xclust._kernels.nearest.portable.scores import FrameScaling, ScreenedRows
+from xclust._kernels.nearest.portable.scores import FrameScaling, ScreenedRows, score_roundoff
 from xclust._kernels.nearest.portable.skips import SCORES_BUDGET, KeptScores
 from xclust._kernels.state import HEADROOM
 from xclust._kmeans.merging.clusters import Clusters
@@ -55,8 +55,7 @@ class Screen:
         self._clusters, self._rows, self._frame = clusters, clusters.rows, clusters.assigner.frame
         self._scaling, (replicates, k, d) = FrameScaling(self._frame), clusters.means.shape
         self._like = like = self._rows.blocks.source.target  # products run beside the rows
-        # As in `ScreenedRows.limit`, doubled for the squares' own rounding.
-        self._roundoff = 2 * (1.01 * (d + 8) * 2.0**-24 + backend_of(like).product_roundoff(like))
+        self._roundoff = 2 * score_roundoff(d, like)  # doubled for the squares' own rounding
         self._keeps_rows = 4 * self._rows.n * d <= ROWS_BUDGET
         self._keeps_scores = (
             self._keeps_rows and on_host(like) and 4 * replicates * k * self._rows.n <= SCORES_BUDGET

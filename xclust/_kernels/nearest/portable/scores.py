@@ -24,6 +24,15 @@ _SLIGHT = 1.5e-6  # the roundoff of 16 columns: so few rows are in doubt that th
 _LEAST_SPREAD = 2.0**-30  # scaled: the gaps between smaller rows' scores would come near that
 
 
+def score_roundoff(d: int, like: Array) -> float:
+    """The share of its terms' sizes by which a float32 score errs, beside `like`.
+
+    A sum of d products errs by d·2⁻²⁴ of their sizes (Higham, Accuracy and Stability of Numerical
+    Algorithms, 3.1); 8 more roundings cover the framing.
+    """
+    return 1.01 * (d + 8) * 2.0**-24 + backend_of(like).product_roundoff(like)
+
+
 def limit_of(best: Array, squares: Array, widest: Array, roundoff: float, underflow: float) -> Array:
     """The score above which a centre is surely farther than the one that scored `best`.
 
@@ -117,13 +126,8 @@ class ScreenedRows:
         return held
 
     def limit(self, rows: slice | Array, widest: Array, best: Array) -> Array:
-        """`limit_of` for the float32 scores of these `rows`.
-
-        A sum of d products errs by d·2⁻²⁴ of their sizes (Higham, Accuracy and Stability of Numerical
-        Algorithms, 3.1); 8 more roundings cover the framing.
-        """
-        xp = namespace(best)
-        roundoff = 1.01 * (self.block.x.shape[1] + 8) * 2.0**-24 + backend_of(best).product_roundoff(best)
+        """`limit_of` for the float32 scores of these `rows`."""
+        xp, roundoff = namespace(best), score_roundoff(self.block.x.shape[1], best)
         widest = None if roundoff < _SLIGHT and on_host(best) else widest
         squares = xp.reshape(pick(self.squares, rows), (-1, best.shape[-1]))
         limit = limit_of(best, squares, widest, roundoff, _UNDERFLOW)

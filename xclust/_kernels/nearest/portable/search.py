@@ -98,9 +98,8 @@ class ProductSearch(ScreenedRows):
             for whole, part in zip(ranks, found, strict=False):
                 whole[:, span] = xp.astype(part, whole.dtype, copy=False)
 
-        most = min(
-            tile_size(terms) // (4 * count * ranking.width), n // LEAST_TILES if on_host(terms) else n + step
-        )
+        most = tile_size(terms) // (4 * count * ranking.width)
+        most = min(most, n // LEAST_TILES) if on_host(terms) else most
         backend_of(flat).for_each(rank, chunks(n, step * max(1, most // step)), width - 1)
         return Ranks(*ranks)
 
